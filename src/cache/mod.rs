@@ -1,0 +1,1 @@
+//! CACHE: single-flight loading.

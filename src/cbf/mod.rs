@@ -1,0 +1,1 @@
+//! CBF: a counting Bloom filter.

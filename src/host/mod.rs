@@ -1,0 +1,1 @@
+//! The server as the command families need it.

@@ -1,0 +1,1 @@
+//! HOT: hot-key detection and fan-out.

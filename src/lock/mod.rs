@@ -1,0 +1,1 @@
+//! LOCK: locks, shared locks and semaphores.
