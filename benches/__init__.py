@@ -1,0 +1,1 @@
+"""The benchmarks. Each module here is a suite; `harness` runs them."""

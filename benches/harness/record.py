@@ -1,0 +1,51 @@
+"""The latest results for each server, and their way into docs/benchmarks.md."""
+
+import json
+import os
+import platform
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from tests.support import ROOT, Server
+
+from .report import Outcome, Row, Run, markdown
+
+RESULTS = ROOT / "target/bench"
+PAGE = ROOT / "docs/benchmarks.md"
+MARKER = "<!-- `scripts/bench --publish` writes the rest of this page. -->"
+
+
+def describe(server: Server) -> Run:
+    """An empty run that names the server and this machine."""
+    name = f"{'Valkey' if server.is_valkey else 'Redis'} {'.'.join(map(str, server.version))}"
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    processor = model[1] if model else platform.machine()
+    return Run(name, f"{os.cpu_count()} cores of {processor}, {gib:.0f} GiB, {platform.system()}")
+
+
+def load(path: Path) -> Run:
+    stored = json.loads(path.read_text())
+    jobs = {
+        name: Outcome([Row(**row) for row in outcome["rows"]], outcome["notes"])
+        for name, outcome in stored["jobs"].items()
+    }
+    return Run(stored["server"], stored["machine"], jobs)
+
+
+def save(run: Run, known_jobs: list[str]) -> None:
+    """Stores the run's jobs, and keeps the earlier results of those that it left out."""
+    path = RESULTS / f"{run.server.lower().replace(' ', '-')}.json"
+    jobs = (load(path).jobs if path.exists() else {}) | run.jobs
+    merged = Run(run.server, run.machine, {name: jobs[name] for name in known_jobs if name in jobs})
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(asdict(merged), indent=1))
+
+
+def publish() -> None:
+    runs = [load(path) for path in sorted(RESULTS.glob("*.json"))]
+    if not runs:
+        raise SystemExit(f"no results in {RESULTS}: run scripts/bench first")
+    method = PAGE.read_text().partition(MARKER)[0]
+    PAGE.write_text(f"{method}{MARKER}\n\n{markdown(runs)}\n")

@@ -1,0 +1,53 @@
+"""A bare connection, so that a client library's own cost does not pace the server."""
+
+import socket
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import hiredis
+
+Command: TypeAlias = tuple[str | bytes | int | float, ...]
+Reply: TypeAlias = Any
+
+
+class WrongReply(Exception):
+    """The server did something other than the work that was to be measured."""
+
+
+def encode(commands: Iterable[Command]) -> bytes:
+    # The stub of pack_command admits only tuples of one element.
+    return b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
+
+
+class Wire:
+    """Speaks RESP2. Strings come back as bytes, and an error reply raises WrongReply."""
+
+    def __init__(self, port: int) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=120)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._reader = hiredis.Reader()
+
+    def send(self, *commands: Command) -> None:
+        self.socket.sendall(encode(commands))
+
+    def read(self, count: int = 1) -> list[Reply]:
+        replies: list[Reply] = []
+        while len(replies) < count:
+            reply = self._reader.gets()
+            if reply is False:
+                received = self.socket.recv(1 << 16)
+                if not received:
+                    raise ConnectionError("the server closed the connection")
+                self._reader.feed(received)
+            elif isinstance(reply, hiredis.ReplyError):
+                raise WrongReply(str(reply))
+            else:
+                replies.append(reply)
+        return replies
+
+    def call(self, *command: str | bytes | float) -> Reply:
+        self.send(command)
+        return self.read()[0]
+
+    def close(self) -> None:
+        self.socket.close()
