@@ -1,9 +1,10 @@
 """The cache's main paths: a hit, a write, a load, and the cost to other keys."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from .cache_forms import STALE, STORE, Forms, key_name, key_names
-from .harness import Bench, at_most, cheapest, job
+from .harness import Bench, Figure, at_most, cheapest, job, pooled
 
 ORIGIN = ("ORIGIN", "catalog", "MAXLOADS", 1000, "TRIP", 5)
 
@@ -79,13 +80,17 @@ def entries(bench: Bench) -> None:
 @job
 def bystanders(bench: Bench) -> None:
     """Plain GET and SET of other keys, against a server without the module."""
-    ours, bare = Forms(bench, bench.server()), Forms(bench, bench.server(module=None))
+    takes: dict[tuple[str, str], list[list[Figure]]] = defaultdict(list)
     others = [key_name(10_000 + n) for n in range(10_000)]
-    for label in "no entries", "10,000 entries":
-        if label != "no entries":
-            bench.prepare(ours.server, replace(ours, keys=others).stored(*STALE))
+    for _ in range(6):
+        ours, bare = Forms(bench, bench.server()), Forms(bench, bench.server(module=None))
+        for neighbours, options in ("plain values", ()), ("entries", STALE):
+            bench.prepare(ours.server, replace(ours, keys=others).stored(*options))
             bench.prepare(bare.server, *replace(bare, keys=others).set_ex().steps)
-        for form in Forms.set_ex, Forms.get:
-            loaded, plain = bench.costs(form(ours), form(bare), rounds=2 * bench.rounds)
-            baseline = replace(plain, name="no module")
-            bench.report(f"Other keys, beside {label}", loaded, baseline, at_most(1.05))
+            for form in Forms.set_ex, Forms.get:
+                costs = bench.costs(form(ours), form(bare), rounds=1 + bench.rounds // 3)
+                takes[neighbours, costs[0].name].append(costs)
+    for (neighbours, _name), pairs in takes.items():
+        loaded, plain = map(pooled, zip(*pairs, strict=True))
+        baseline = replace(plain, name="no module")
+        bench.report(f"Other keys, beside 10,000 {neighbours}", loaded, baseline, at_most(1.05))

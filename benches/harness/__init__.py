@@ -15,7 +15,8 @@ its servers there, and reports its figures:
 
 from .bench import DEPTH, Bench, job
 from .costs import Contender, Step, cpu_ns, one_core, take_in_turn
-from .figures import Figure, Target, at_least, at_most, cheapest, percentile
+from .figures import Figure, Target, at_least, at_most, cheapest, percentile, pooled
+from .turns import longest_turn
 from .wire import Command, Reply, Wire, WrongReply, encode
 
 __all__ = [
@@ -35,7 +36,9 @@ __all__ = [
     "cpu_ns",
     "encode",
     "job",
+    "longest_turn",
     "one_core",
     "percentile",
+    "pooled",
     "take_in_turn",
 ]

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,15 @@ def at_least(bound: float) -> Target:
 def cheapest(*figures: Figure) -> Figure:
     """The best of several forms of one baseline: which one wins depends on the server."""
     return min(figures, key=lambda figure: figure.value)
+
+
+def pooled(figures: Sequence[Figure]) -> Figure:
+    """One figure from several takes, each on a new server.
+
+    Two equal server processes can differ by several percent, by where their memory lies.
+    """
+    rounds = [sample for figure in figures for sample in figure.rounds]
+    return replace(figures[0], value=statistics.median(rounds), rounds=rounds)
 
 
 def percentile(samples: Iterable[float], percent: float) -> float:
