@@ -6,3 +6,30 @@ pub mod cbf;
 pub mod host;
 pub mod hot;
 pub mod lock;
+
+use host::{Ctx, Family, filter::Seen};
+use redis_module::{Context, RedisString, Status, redis_module};
+
+// The server's allocator counts the module's memory against `maxmemory`, but needs a server.
+#[cfg(not(any(test, fuzzing)))]
+use redis_module::alloc::RedisAlloc as Allocator;
+#[cfg(any(test, fuzzing))]
+use std::alloc::System as Allocator;
+
+static FAMILIES: &[&Family] = &[];
+
+/// Sees every command on the server.
+#[inline]
+fn observe(_ctx: &Ctx, _command: &mut Seen<'_>) {}
+
+fn start(context: &Context, arguments: &[RedisString]) -> Status {
+    host::start(context, arguments, FAMILIES, observe)
+}
+
+redis_module! {
+    name: "cacheguard",
+    version: 100,
+    allocator: (Allocator, Allocator),
+    data_types: [],
+    init: start,
+}

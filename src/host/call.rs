@@ -1,0 +1,167 @@
+//! Commands that the module sends: to its own server, and to replicas and the AOF.
+
+use std::ffi::CStr;
+use std::io;
+use std::marker::PhantomData;
+
+use redis_module::raw;
+use smallvec::SmallVec;
+
+use super::{Ctx, OK, OwnedStr, Str, key};
+
+/// One argument of such a command.
+#[derive(Clone, Copy)]
+pub enum Word<'a> {
+    /// Shared with the server, not copied.
+    Str(Str<'a>),
+    Bytes(&'a [u8]),
+    Int(i64),
+}
+
+/// Lends the words to `send` as the array and count of the API's `v` format.
+#[inline]
+pub(super) fn with_vector<T>(
+    words: &[Word<'_>],
+    send: impl FnOnce(*mut *mut raw::RedisModuleString, usize) -> T,
+) -> T {
+    let mut made = SmallVec::<[OwnedStr; 8]>::new();
+    let mut vector = SmallVec::<[*mut raw::RedisModuleString; 8]>::new();
+    for word in words {
+        let string = match *word {
+            Word::Str(string) => {
+                vector.push(string.raw());
+                continue;
+            }
+            Word::Bytes(bytes) => OwnedStr::copy_of(bytes),
+            Word::Int(value) => OwnedStr::copy_of(itoa::Buffer::new().format(value).as_bytes()),
+        };
+        vector.push(string.as_str().raw());
+        made.push(string);
+    }
+    send(vector.as_mut_ptr(), vector.len())
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    /// For reads: nothing reaches replicas or the AOF.
+    Local,
+    /// The command's effects reach replicas and the AOF.
+    Replicated,
+    /// As `Local`, but fails with `StorageFull` if the running command's caller would get `-OOM`.
+    UnlessFull,
+}
+
+/// The reply to a called command, in RESP2.
+pub struct Reply<'c>(Part<'c>);
+
+/// A reply, or one element of it.
+#[derive(Clone, Copy)]
+pub struct Part<'r>(*mut raw::RedisModuleCallReply, PhantomData<&'r Ctx>);
+
+impl Ctx {
+    /// Sends a result to replicas and the AOF, in the selected database.
+    #[inline]
+    pub fn replicate(&self, command: &CStr, words: &[Word<'_>]) {
+        // SAFETY: the context is live, and the arguments match the format.
+        let status = with_vector(words, |vector, len| unsafe {
+            api!(RedisModule_Replicate(
+                self.raw,
+                command.as_ptr(),
+                c"v".as_ptr(),
+                vector,
+                len
+            ))
+        });
+        assert_eq!(
+            status, OK,
+            "cannot replicate {command:?}: has it been renamed?"
+        );
+    }
+
+    /// Sends the running command as it came. Only for one that reads no clock and draws nothing.
+    #[inline]
+    pub fn replicate_verbatim(&self) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplicateVerbatim(self.raw)) };
+    }
+
+    /// Runs a command. An error means that the server would not run it, as for another node's key.
+    pub fn call(&self, mode: Mode, command: &CStr, words: &[Word<'_>]) -> io::Result<Reply<'_>> {
+        key::assert_none_open();
+        let format = match mode {
+            Mode::Local => c"v",
+            Mode::Replicated => c"!v",
+            Mode::UnlessFull => c"Mv",
+        };
+        with_vector(words, |vector, len| {
+            // SAFETY: the context is live, the arguments match the format, and no value is borrowed.
+            let reply = unsafe {
+                api!(RedisModule_Call(
+                    self.raw,
+                    command.as_ptr(),
+                    format.as_ptr(),
+                    vector,
+                    len
+                ))
+            };
+            if reply.is_null() {
+                return Err(io::Error::last_os_error());
+            }
+            Ok(Reply(Part(reply, PhantomData)))
+        })
+    }
+
+    /// Whether this node serves the key now. Opening a key does not check, so a timer task asks
+    /// first, behind the gate.
+    pub fn serves(&self, key: Str<'_>) -> bool {
+        !self.in_cluster() || self.call(Mode::Local, c"EXISTS", &[Word::Str(key)]).is_ok()
+    }
+}
+
+impl Reply<'_> {
+    pub fn get(&self) -> Part<'_> {
+        self.0
+    }
+}
+
+impl Drop for Reply<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the reply is ours, and its parts borrow from it.
+        unsafe { api!(RedisModule_FreeCallReply(self.0.0)) }
+    }
+}
+
+impl<'r> Part<'r> {
+    fn is(self, kind: isize) -> bool {
+        // SAFETY: the reply lives for `'r`.
+        unsafe { api!(RedisModule_CallReplyType(self.0)) as isize == kind }
+    }
+
+    pub fn is_error(self) -> bool {
+        self.is(raw::REDISMODULE_REPLY_ERROR)
+    }
+
+    pub fn integer(self) -> Option<i64> {
+        // SAFETY: the reply lives for `'r`.
+        let read = || unsafe { api!(RedisModule_CallReplyInteger(self.0)) };
+        self.is(raw::REDISMODULE_REPLY_INTEGER).then(read)
+    }
+
+    pub fn bytes(self) -> Option<&'r [u8]> {
+        let mut len = 0;
+        // SAFETY: the reply lives for `'r`, and a string reply has bytes.
+        self.is(raw::REDISMODULE_REPLY_STRING).then(|| unsafe {
+            let start = api!(RedisModule_CallReplyStringPtr(self.0, &mut len));
+            std::slice::from_raw_parts(start.cast(), len)
+        })
+    }
+
+    /// The elements of an array; none for any other reply.
+    pub fn elements(self) -> impl Iterator<Item = Part<'r>> {
+        (0..).map_while(move |at| {
+            // SAFETY: the reply lives for `'r`; the server gives null past the end.
+            let element = unsafe { api!(RedisModule_CallReplyArrayElement(self.0, at)) };
+            (!element.is_null()).then_some(Part(element, PhantomData))
+        })
+    }
+}

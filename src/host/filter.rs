@@ -1,0 +1,77 @@
+//! The command filter: a look at each command before the server looks it up.
+//!
+//! It runs for every command on the server, before authentication and without a database, and
+//! inside MULTI when the command is queued. What it learns may only ever be a hint.
+
+use std::ffi::c_int;
+
+use redis_module::raw;
+
+use super::command::conjure;
+use super::{Ctx, OwnedStr, Str};
+
+/// A command on its way in. The module's own calls are not shown.
+pub struct Seen<'a> {
+    raw: *mut raw::RedisModuleCommandFilterCtx,
+    name: &'a [u8],
+}
+
+impl Seen<'_> {
+    /// The command's name, in the case that the client wrote.
+    #[inline]
+    pub fn name(&self) -> &[u8] {
+        self.name
+    }
+
+    #[inline]
+    pub fn is(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name.as_bytes())
+    }
+
+    /// The word at this position, where the name is at 0.
+    #[inline]
+    pub fn word(&self, at: usize) -> Option<&[u8]> {
+        // SAFETY: the filter is running; the server gives null past the end, and a word lives until
+        // `rename`, which takes `&mut self`.
+        unsafe {
+            let word = api!(RedisModule_CommandFilterArgGet(self.raw, at as c_int));
+            (!word.is_null()).then(|| Str::from_raw(word).bytes())
+        }
+    }
+
+    /// Has the server run another command with the same arguments.
+    pub fn rename(&mut self, name: &'static str) {
+        self.name = name.as_bytes();
+        let name = std::mem::ManuallyDrop::new(OwnedStr::copy_of(self.name));
+        // SAFETY: the filter is running, and the server takes over the string.
+        unsafe {
+            api!(RedisModule_CommandFilterArgReplace(
+                self.raw,
+                0,
+                name.as_str().raw()
+            ))
+        };
+    }
+}
+
+unsafe extern "C" fn on_command<F: Fn(&Ctx, &mut Seen<'_>) + Copy>(
+    raw: *mut raw::RedisModuleCommandFilterCtx,
+) {
+    // SAFETY: the server holds its lock, every command has a name, and `register` was given an `F`.
+    unsafe {
+        let name = Str::from_raw(api!(RedisModule_CommandFilterArgGet(raw, 0))).bytes();
+        Ctx::enter_detached(|ctx| conjure::<F>()(ctx, &mut Seen { raw, name }));
+    }
+}
+
+pub(super) fn register<F: Fn(&Ctx, &mut Seen<'_>) + Copy>(ctx: &Ctx, _observe: F) {
+    let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
+    // SAFETY: the module is loading.
+    unsafe {
+        api!(RedisModule_RegisterCommandFilter(
+            ctx.raw,
+            Some(on_command::<F>),
+            flags
+        ))
+    };
+}

@@ -1,0 +1,234 @@
+//! Open keys. Only one is open at a time, so nothing else can free the value that it lends.
+
+use std::ffi::{CStr, c_int};
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use redis_module::raw;
+
+use super::types::Stored;
+use super::{Ctx, Millis, OK, Str};
+
+static OPEN: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub(super) fn assert_none_open() {
+    assert!(!OPEN.load(Relaxed), "a key is still open");
+}
+
+/// What stands at a key, for a family whose own type is `T`.
+pub enum Found<'k, T> {
+    Nothing,
+    String,
+    Own(&'k T),
+    Other,
+}
+
+/// The class of a keyspace event: `g`, `$` or `d` in `notify-keyspace-events`.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum Class {
+    Generic = raw::REDISMODULE_NOTIFY_GENERIC,
+    String = raw::REDISMODULE_NOTIFY_STRING,
+    Module = raw::REDISMODULE_NOTIFY_MODULE,
+}
+
+/// A key open for reading.
+pub struct Key<'c> {
+    ctx: &'c Ctx,
+    name: Str<'c>,
+    /// Null for a missing key, which the API's readers accept.
+    raw: *mut raw::RedisModuleKey,
+}
+
+/// A key open for writing. WATCH, tracking and subscribers hear nothing until [`KeyMut::commit`].
+pub struct KeyMut<'c>(Key<'c>);
+
+impl Ctx {
+    #[inline]
+    fn open<'c>(&'c self, name: Str<'c>, mode: u32) -> Key<'c> {
+        assert_none_open();
+        // SAFETY: the context and the name are live, and no value is borrowed.
+        let raw = unsafe { api!(RedisModule_OpenKey(self.raw, name.raw(), mode as c_int)) };
+        OPEN.store(true, Relaxed);
+        Key {
+            ctx: self,
+            name,
+            raw,
+        }
+    }
+
+    /// Opens a key as a client's read would: it counts as a use, and as a hit or a miss.
+    #[inline]
+    pub fn read<'c>(&'c self, name: Str<'c>) -> Key<'c> {
+        self.open(name, raw::REDISMODULE_READ)
+    }
+
+    /// Opens a key without counting a use. Redis 7.0 still counts the hit or miss.
+    pub fn peek<'c>(&'c self, name: Str<'c>) -> Key<'c> {
+        let quiet = raw::REDISMODULE_OPEN_KEY_NOTOUCH
+            | raw::REDISMODULE_OPEN_KEY_NONOTIFY
+            | raw::REDISMODULE_OPEN_KEY_NOSTATS;
+        self.open(name, raw::REDISMODULE_READ | quiet)
+    }
+
+    /// A command may write only the keys that it names; other keys are written from the timer.
+    #[inline]
+    pub fn write<'c>(&'c self, name: Str<'c>) -> KeyMut<'c> {
+        KeyMut(self.open(name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE))
+    }
+}
+
+impl<'c> Key<'c> {
+    pub fn name(&self) -> Str<'c> {
+        self.name
+    }
+
+    #[inline]
+    fn kind(&self) -> isize {
+        // SAFETY: the key is open or null.
+        unsafe { api!(RedisModule_KeyType(self.raw)) as isize }
+    }
+
+    #[inline]
+    pub fn exists(&self) -> bool {
+        self.kind() != raw::REDISMODULE_KEYTYPE_EMPTY
+    }
+
+    /// Null unless the key holds a `T`.
+    #[inline]
+    fn pointer<T: Stored>(&self) -> *mut T {
+        // SAFETY: the key is open or null, and both calls check that it holds a module value.
+        unsafe {
+            if api!(RedisModule_ModuleTypeGetType(self.raw)) != T::kind().raw() {
+                return std::ptr::null_mut();
+            }
+            api!(RedisModule_ModuleTypeGetValue(self.raw)).cast()
+        }
+    }
+
+    #[inline]
+    pub fn find<T: Stored>(&self) -> Found<'_, T> {
+        match self.kind() {
+            raw::REDISMODULE_KEYTYPE_EMPTY => Found::Nothing,
+            raw::REDISMODULE_KEYTYPE_STRING => Found::String,
+            // SAFETY: a value of the type is a `T`, and changing it takes `&mut self`.
+            _ => unsafe { self.pointer::<T>().as_ref() }.map_or(Found::Other, Found::Own),
+        }
+    }
+
+    /// The bytes of a plain string.
+    #[inline]
+    pub fn string(&self) -> Option<&[u8]> {
+        let mut len = 0;
+        // SAFETY: the key is open and holds a string. The first call may re-encode it, later ones
+        // return the same bytes, and changing them takes `&mut self`.
+        (self.kind() == raw::REDISMODULE_KEYTYPE_STRING).then(|| unsafe {
+            let mode = raw::REDISMODULE_READ as c_int;
+            let start = api!(RedisModule_StringDMA(self.raw, &mut len, mode));
+            std::slice::from_raw_parts(start.cast(), len)
+        })
+    }
+
+    /// When the key expires, if it exists and has a TTL.
+    #[inline]
+    pub fn expires_at(&self) -> Option<Millis> {
+        // SAFETY: the key is open.
+        let read = || unsafe { api!(RedisModule_GetAbsExpire(self.raw)) };
+        self.exists().then(read).filter(|&at| at >= 0)
+    }
+}
+
+impl Drop for Key<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        OPEN.store(false, Relaxed);
+        // SAFETY: the key is open or null, and is closed only here.
+        unsafe { api!(RedisModule_CloseKey(self.raw)) }
+    }
+}
+
+impl<'c> Deref for KeyMut<'c> {
+    type Target = Key<'c>;
+
+    fn deref(&self) -> &Key<'c> {
+        &self.0
+    }
+}
+
+impl KeyMut<'_> {
+    #[inline]
+    pub fn value_mut<T: Stored>(&mut self) -> Option<&mut T> {
+        // SAFETY: a value of the type is a `T`, and `&mut self` is the only way to it.
+        unsafe { self.pointer::<T>().as_mut() }
+    }
+
+    /// Replaces whatever stands at the key, and its TTL.
+    #[inline]
+    pub fn set_string(&mut self, value: Str<'_>) {
+        // SAFETY: the key is open for writing; the server takes a reference of its own.
+        self.replace(|key| unsafe { api!(RedisModule_StringSet(key, value.raw())) });
+    }
+
+    /// Replaces whatever stands at the key, and its TTL.
+    #[inline]
+    pub fn set_value<T: Stored>(&mut self, value: T) {
+        let value = Box::into_raw(Box::new(value)).cast();
+        // SAFETY: the key is open for writing; the server gives the box to the type's `free`.
+        self.replace(|key| unsafe {
+            api!(RedisModule_ModuleTypeSetValue(key, T::kind().raw(), value))
+        });
+    }
+
+    /// Keeps the LFU counter, as SET does. The API's setters reset it, which would make the hottest
+    /// key the first to be evicted.
+    #[inline]
+    fn replace(&mut self, set: impl FnOnce(*mut raw::RedisModuleKey) -> c_int) {
+        let mut frequency = -1;
+        // SAFETY: the key is open.
+        unsafe { api!(RedisModule_GetLFU(self.raw, &mut frequency)) };
+        assert_eq!(set(self.raw), OK);
+        if frequency >= 0 {
+            // SAFETY: the key is open.
+            unsafe { api!(RedisModule_SetLFU(self.raw, frequency)) };
+        }
+    }
+
+    /// Sets or removes the TTL of a key that exists. A time in the past deletes nothing yet.
+    #[inline]
+    pub fn expire_at(&mut self, at: Option<Millis>) {
+        // SAFETY: the key is open for writing.
+        unsafe {
+            api!(RedisModule_SetAbsExpire(
+                self.raw,
+                at.map_or(-1, |at| at.max(0))
+            ))
+        };
+    }
+
+    /// Deletes the key as DEL does, lazily if the server is set up so.
+    #[inline]
+    pub fn delete(&mut self) {
+        // SAFETY: the key is open for writing, and `&mut self` ends all borrows of its value.
+        unsafe { api!(RedisModule_DeleteKey(self.raw)) };
+    }
+
+    /// Closes a key that has changed, and tells WATCH, client tracking and subscribers.
+    #[inline]
+    pub fn commit(self, events: &[(Class, &CStr)]) {
+        let (ctx, name) = (self.ctx.raw, self.name.raw());
+        drop(self);
+        // SAFETY: the context and the name are live, and no value is borrowed if a subscriber writes.
+        unsafe {
+            api!(RedisModule_SignalModifiedKey(ctx, name));
+            for &(class, event) in events {
+                api!(RedisModule_NotifyKeyspaceEvent(
+                    ctx,
+                    class as c_int,
+                    event.as_ptr(),
+                    name
+                ));
+            }
+        }
+    }
+}

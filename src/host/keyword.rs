@@ -1,0 +1,42 @@
+//! Option names as integers, so that a `match` finds one without allocating.
+
+use std::fmt::{self, Display, Write};
+
+/// Up to twelve letters of either case, five bits each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Keyword(u64);
+
+impl Keyword {
+    /// The empty keyword if the word can be no option's name.
+    #[inline]
+    pub const fn new(word: &[u8]) -> Self {
+        let (mut packed, mut at) = (0, 0);
+        while at < word.len() {
+            if at == 12 || !word[at].is_ascii_alphabetic() {
+                return Self(0);
+            }
+            packed = packed << 5 | (word[at] & 31) as u64;
+            at += 1;
+        }
+        Self(packed)
+    }
+}
+
+impl Display for Keyword {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (0..12)
+            .rev()
+            .map(|at| (self.0 >> (5 * at)) as u8 & 31)
+            .filter(|&letter| letter != 0)
+            .try_for_each(|letter| out.write_char((b'@' + letter).into()))
+    }
+}
+
+/// Declares a [`Keyword`] constant for each name: `keywords!(NX, XX);`
+#[macro_export]
+macro_rules! keywords {
+    ($($name:ident),+ $(,)?) => {
+        $(pub const $name: $crate::host::Keyword =
+            $crate::host::Keyword::new(stringify!($name).as_bytes());)+
+    };
+}

@@ -1,0 +1,268 @@
+//! Blocked clients. A family keeps the ids and gives the answers; every other end of a wait is here:
+//! its deadline, a disconnect, a slot move, a demotion, and commands stuck behind it.
+//!
+//! The server's own timeout is not used: Redis 7.0 loses the reply of a client that is unblocked in
+//! the turn in which it times out.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+
+use ahash::AHashMap;
+use redis_module::raw;
+
+use super::config::Setting;
+use super::info::{Counter, Info};
+use super::timer::{self, TimerId};
+use super::{Args, ClientId, Ctx, Error, Global, Millis, OK, Place, Result, family, multiplex};
+
+pub(super) static MAX_WAITERS: Setting = Setting::number(c"max-waiters", 100_000, 0..=10_000_000);
+static CUT_SHORT: Counter = Counter::new("waits_cut_short");
+
+/// How often a waiter's slot is checked, in a cluster.
+const SLOT_CHECK: Millis = 250;
+/// How often a waiting connection that holds something is checked for queued commands.
+const QUEUE_CHECK: Millis = 4;
+
+/// Rises with each wait, so a `BTreeMap` keyed by it is a queue.
+pub type WaiterId = u64;
+
+/// A family's part in the ends that it does not bring about.
+pub struct Waiting {
+    /// Writes the reply for a wait that timed out.
+    pub timed_out: fn(&Ctx),
+    /// The waiter has gone without an answer. Must not touch keys: set a timer for that.
+    pub left: fn(&Ctx, &Place, WaiterId),
+}
+
+struct Waiter {
+    handle: *mut raw::RedisModuleBlockedClient,
+    family: &'static Waiting,
+    place: Place,
+    client: ClientId,
+    command_bytes: usize,
+    deadline: Millis,
+    next_slot_check: Millis,
+    timer: TimerId,
+}
+
+#[derive(Default)]
+struct Waiters {
+    by_id: BTreeMap<WaiterId, Waiter>,
+    by_handle: AHashMap<*mut raw::RedisModuleBlockedClient, WaiterId>,
+    last_id: WaiterId,
+}
+
+static WAITERS: Global<Waiters> = Global::new(Waiters::default);
+
+/// Called with true to reply, or with false if the client went away first.
+type Delivery = Option<Box<dyn FnOnce(&Ctx, bool)>>;
+
+/// Blocks the running command's client for `wait` at most. The handler then returns without a reply.
+/// It must have seen [`Ctx::may_block`] hold.
+pub fn block(
+    ctx: &Ctx,
+    args: &Args<'_>,
+    family: &'static Waiting,
+    place: Place,
+    wait: Millis,
+) -> Result<WaiterId> {
+    assert!(ctx.may_block());
+    let mut waiters = WAITERS.get(ctx);
+    if waiters.by_id.len() as i64 >= MAX_WAITERS.get() {
+        return Err(MAX_WAITERS.exceeded("waiting clients"));
+    }
+    waiters.last_id += 1;
+    let id = waiters.last_id;
+    // SAFETY: a command is running and may block. The handle is ours until `UnblockClient`.
+    let (handle, name) = unsafe {
+        let name = std::ffi::CStr::from_ptr(api!(RedisModule_GetCurrentCommandName(ctx.raw)));
+        let handle = api!(RedisModule_BlockClient(
+            ctx.raw,
+            Some(on_reply),
+            None,
+            Some(on_free),
+            0
+        ));
+        api!(RedisModule_SetDisconnectCallback(
+            handle,
+            Some(on_disconnect)
+        ));
+        (handle, name.count_bytes())
+    };
+    // The clock's fraction of a millisecond is rounded up, so that no wait ends early.
+    let deadline = ctx.now() + wait + 1;
+    let waiter = Waiter {
+        handle,
+        family,
+        place,
+        client: ctx.client(),
+        command_bytes: name
+            + args
+                .all()
+                .iter()
+                .map(|word| word.bytes().len())
+                .sum::<usize>(),
+        deadline,
+        next_slot_check: if ctx.in_cluster() {
+            ctx.now() + SLOT_CHECK
+        } else {
+            Millis::MAX
+        },
+        timer: set_check(ctx, id, deadline.min(ctx.now() + QUEUE_CHECK)),
+    };
+    waiters.by_handle.insert(handle, id);
+    waiters.by_id.insert(id, waiter);
+    Ok(id)
+}
+
+/// Ends a wait. `reply` writes the answer a little later, and must not touch keys.
+pub fn answer(ctx: &Ctx, id: WaiterId, reply: impl FnOnce(&Ctx) + 'static) {
+    answer_or_undo(ctx, id, reply, |_| {});
+}
+
+/// As [`answer`], for a grant: `undo` runs instead of `reply` if the client is gone by then. It never
+/// runs inside this call, and must not touch keys.
+pub fn answer_or_undo(
+    ctx: &Ctx,
+    id: WaiterId,
+    reply: impl FnOnce(&Ctx) + 'static,
+    undo: impl FnOnce(&Ctx) + 'static,
+) {
+    let delivery = move |ctx: &Ctx, present| if present { reply(ctx) } else { undo(ctx) };
+    unblock(ctx, id, delivery).expect("a family answers only those who still wait");
+}
+
+/// Ends a wait with a retryable error, because this node no longer serves its key.
+pub fn redirect(ctx: &Ctx, id: WaiterId) {
+    answer(ctx, id, reply_moved);
+}
+
+fn reply_moved(ctx: &Ctx) {
+    ctx.reply_error(&if ctx.in_cluster() {
+        Error::coded(
+            "TRYAGAIN",
+            "this node stopped serving the key during the wait",
+        )
+    } else {
+        Error::coded("READONLY", "this server became a replica during the wait")
+    });
+}
+
+fn unblock(ctx: &Ctx, id: WaiterId, delivery: impl FnOnce(&Ctx, bool) + 'static) -> Option<Waiter> {
+    let mut waiters = WAITERS.get(ctx);
+    let waiter = waiters.by_id.remove(&id)?;
+    waiters.by_handle.remove(&waiter.handle);
+    timer::cancel(ctx, waiter.timer);
+    let delivery: Box<Delivery> = Box::new(Some(Box::new(delivery)));
+    // SAFETY: the handle has just left the table, so it is unblocked once. `on_free` takes the box.
+    unsafe {
+        api!(RedisModule_UnblockClient(
+            waiter.handle,
+            Box::into_raw(delivery).cast()
+        ))
+    };
+    Some(waiter)
+}
+
+/// Ends a wait that its family has not answered.
+fn end(ctx: &Ctx, id: WaiterId, reply: fn(&Ctx)) {
+    let delivery = move |ctx: &Ctx, present| {
+        if present {
+            reply(ctx);
+        }
+    };
+    if let Some(waiter) = unblock(ctx, id, delivery) {
+        (waiter.family.left)(ctx, &waiter.place, id);
+    }
+}
+
+/// For a demotion, through which Valkey leaves clients blocked.
+pub(super) fn end_all(ctx: &Ctx) {
+    let ids: Vec<_> = WAITERS.get(ctx).by_id.keys().copied().collect();
+    ids.into_iter().for_each(|id| end(ctx, id, reply_moved));
+}
+
+fn set_check(ctx: &Ctx, id: WaiterId, due: Millis) -> TimerId {
+    timer::at_ungated(ctx, due, move |ctx| {
+        if let Some(reply) = check(ctx, id) {
+            end(ctx, id, reply);
+        }
+    })
+}
+
+/// Gives the reply if the wait must end, and otherwise sets the next check.
+fn check(ctx: &Ctx, id: WaiterId) -> Option<fn(&Ctx)> {
+    let (now, mut waiters) = (ctx.now(), WAITERS.get(ctx));
+    let waiter = waiters.by_id.get_mut(&id)?;
+    if now >= waiter.deadline {
+        return Some(waiter.family.timed_out);
+    }
+    let holds = family::all()
+        .iter()
+        .any(|family| (family.holds)(ctx, waiter.client));
+    let (client, bytes) = (waiter.client, waiter.command_bytes);
+    let (timed_out, check_slot) = (waiter.family.timed_out, now >= waiter.next_slot_check);
+    if check_slot {
+        waiter.next_slot_check = now + SLOT_CHECK;
+    }
+    let next_queue_check = if holds {
+        now + QUEUE_CHECK
+    } else {
+        Millis::MAX
+    };
+    let due = waiter
+        .deadline
+        .min(waiter.next_slot_check)
+        .min(next_queue_check);
+    waiter.timer = set_check(ctx, id, due);
+    let place = waiter.place.clone();
+    // The calls below can expire a key, and so reach a family.
+    drop(waiters);
+    if holds && multiplex::has_commands_queued(ctx, client, bytes) {
+        CUT_SHORT.add(1);
+        return Some(timed_out);
+    }
+    let moved = check_slot && ctx.may_write() && !ctx.serves(place.visit(ctx).as_str());
+    moved.then_some(reply_moved)
+}
+
+pub(super) fn report(ctx: &Ctx, info: &mut Info) {
+    info.field("waiters", WAITERS.get(ctx).by_id.len() as u64);
+    info.counter(&CUT_SHORT);
+}
+
+unsafe extern "C" fn on_reply(
+    ctx: *mut raw::RedisModuleCtx,
+    _: *mut *mut raw::RedisModuleString,
+    _: c_int,
+) -> c_int {
+    // SAFETY: the server holds its lock, and passes back the box that `unblock` made.
+    unsafe {
+        let delivery =
+            (*api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Delivery>()).take();
+        Ctx::enter(ctx, |ctx| delivery.map(|deliver| deliver(ctx, true)));
+    }
+    OK
+}
+
+unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, delivery: *mut c_void) {
+    // SAFETY: the server holds its lock, and gives back the box that `unblock` made, once. Its own
+    // context has no client if that has gone.
+    unsafe {
+        let delivery = *Box::from_raw(delivery.cast::<Delivery>());
+        Ctx::enter_detached(|ctx| delivery.map(|deliver| deliver(ctx, false)));
+    }
+}
+
+/// The client has gone, or the server has answered it. The handle must still be unblocked.
+unsafe extern "C" fn on_disconnect(
+    ctx: *mut raw::RedisModuleCtx,
+    handle: *mut raw::RedisModuleBlockedClient,
+) {
+    let leave = |ctx: &Ctx| {
+        let id = WAITERS.get(ctx).by_handle.get(&handle).copied();
+        id.map(|id| end(ctx, id, |_| {}))
+    };
+    // SAFETY: the server holds its lock.
+    unsafe { Ctx::enter(ctx, leave) };
+}
