@@ -6,6 +6,7 @@ The environment chooses what runs:
     CACHEGUARD_MODULE       the library (target/release/libcacheguard.so)
     CACHEGUARD_PROTOCOL     2 or 3 (2)
     CACHEGUARD_SERVER_ARGS  more server arguments, such as "--io-threads 2"
+    CACHEGUARD_CONTAINER    a container to run servers in, as `scripts/test --docker` starts it
 """
 
 import os
@@ -35,6 +36,7 @@ BINARY = os.environ.get("CACHEGUARD_SERVER", "redis-server")
 MODULE = Path(os.environ.get("CACHEGUARD_MODULE", ROOT / "target/release/libcacheguard.so"))
 PROTOCOL = int(os.environ.get("CACHEGUARD_PROTOCOL", "2"))
 EXTRA_ARGS = shlex.split(os.environ.get("CACHEGUARD_SERVER_ARGS", ""))
+CONTAINER = os.environ.get("CACHEGUARD_CONTAINER")
 HOST = "127.0.0.1"
 
 DEFAULTS = {
@@ -109,7 +111,8 @@ class Server:
             lines = [f"{name} {value}\n" for name, value in config.items()]
             file.write_text("".join(lines) + (sentinel or ""))
             (self.dir / "server.log").write_text("")
-            self._command = [*wrapper, binary, str(file), *args]
+            self._command = ["docker", "exec", CONTAINER] if CONTAINER else []
+            self._command += [*wrapper, binary, str(file), *args]
             self._command += ["--sentinel"] if sentinel else EXTRA_ARGS
             self._process: subprocess.Popen[bytes] | None = None
             self._cleanup.callback(self._finish)
@@ -171,7 +174,9 @@ class Server:
                 self._process = None
                 raise RuntimeError(f"the server did not start:\n{self.log[-4000:]}")
             with Connection(self.host, self.port) as connection:
-                return b"\nloading:1" not in connection.call("INFO", "persistence")
+                info = connection.call("INFO", "server", "persistence")
+            self.pid = int(re.findall(rb"process_id:(\d+)", info)[0])
+            return b"\nloading:1" not in info
 
         self.pid = process.pid
         wait_until(loaded, "the server to start", timeout=120, ignore=(OSError,))
@@ -213,7 +218,7 @@ class Server:
             os.kill(self.pid, how)
         status = process.wait(60)
         self._process = None
-        if status != 0 and not (alive and status == -how):
+        if status != 0 and not (alive and status in (-how, 128 + how)):
             raise AssertionError(f"the server ended with status {status}:\n{self._trouble()}")
 
     def _trouble(self) -> str:
