@@ -1,0 +1,127 @@
+//! The internal commands, which carry results to replicas and the AOF.
+//!
+//! Most writes travel as they came, since they end the same anywhere. Those that depend on this
+//! node (its seed, its size limit, its free memory) travel as `CBF.APPLY` with what was decided.
+
+use serde::{Deserialize, Serialize};
+
+use super::filter::{Allowance, MAX_BYTES, Plan};
+use super::format::{Header, Value};
+use super::guard::{self, Guard};
+use super::options::Reservation;
+use super::store;
+use crate::host::call::Word;
+use crate::host::codec::{self, Corrupt};
+use crate::host::command::{Access, Command, Handler, Keys};
+use crate::host::key::Class;
+use crate::host::syntax::{Arg, KEY};
+use crate::host::{Args, Ctx, KeyMut, Result, Str};
+
+/// The variant's number is the format's version: a new form is a new variant, at the end.
+#[derive(Serialize, Deserialize)]
+pub enum Change {
+    Reserve(Reservation),
+    /// Adds the items that follow, and grows as the primary did.
+    Add {
+        limit: u64,
+        new_layers: u32,
+    },
+    /// Starts a filter of a rewritten AOF or a migrating slot.
+    Begin(Header),
+    /// Gives it the page that follows.
+    Page,
+}
+
+impl Change {
+    pub fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    pub fn replicate(&self, ctx: &Ctx, key: Str<'_>, items: &[Str<'_>]) {
+        let change = self.encode();
+        let mut words = vec![Word::Str(key), Word::Bytes(&change)];
+        words.extend(items.iter().copied().map(Word::Str));
+        ctx.replicate(APPLY.name, &words);
+    }
+}
+
+pub static APPLY: Command = Command {
+    name: c"cbf.apply",
+    summary: c"Internal: carries a change of a filter to replicas and the AOF.",
+    complexity: c"O(N) in the size of the change",
+    flags: c"write admin",
+    acl: c"write admin dangerous slow",
+    keys: Keys::One(Access::Write),
+    syntax: &[
+        KEY,
+        Arg::string(c"change"),
+        Arg::string(c"data").optional().repeated(),
+    ],
+    handler: Handler::new(apply),
+};
+
+fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
+    let name = args.word("key")?;
+    let change = codec::decode(args.word("change")?.bytes())?;
+    let mut key = ctx.write(name);
+    match change {
+        Change::Reserve(reservation) => {
+            args.end()?;
+            let plan = reservation
+                .is_valid()
+                .then(|| Plan::new(reservation.settings, reservation.capacity));
+            let plan = plan
+                .filter(|plan| plan.bytes() <= MAX_BYTES)
+                .ok_or(Corrupt)?;
+            create(key, plan, reservation.guard);
+        }
+        Change::Add { limit, new_layers } => {
+            let items = args.words("item")?.iter().map(|item| item.bytes());
+            let mut allowance = Allowance::new(limit.min(MAX_BYTES), new_layers, &|_| true);
+            store::filter_mut(&mut key)?
+                .filter
+                .add_each(items, &mut allowance, |_| {});
+            key.commit(&[(Class::Module, c"cbf.add")]);
+        }
+        Change::Begin(header) => {
+            args.end()?;
+            key.set_value(Value::without_pages(header)?);
+            key.commit(&[]);
+        }
+        Change::Page => {
+            let page = args.word("page")?;
+            args.end()?;
+            key.value_mut::<Value>()
+                .ok_or(Corrupt)?
+                .push_page(page.bytes())?;
+            key.commit(&[]);
+        }
+    }
+    ctx.replicate_verbatim();
+    ctx.reply_ok();
+    Ok(())
+}
+
+pub fn create(mut key: KeyMut<'_>, plan: Plan, guard: bool) {
+    key.set_value(Value::new(plan.build(), guard.then(|| Guard::new(false))));
+    key.commit(&[(Class::Module, c"cbf.reserve")]);
+}
+
+pub static DISTRUST: Command = Command {
+    name: c"cbf.distrust",
+    summary: c"Internal: puts every guard back to loading, after a restart or a promotion.",
+    complexity: c"O(1)",
+    flags: c"write admin fast",
+    acl: c"write admin dangerous fast",
+    keys: Keys::None { tips: c"" },
+    syntax: &[],
+    handler: Handler::new(distrust),
+};
+
+fn distrust(ctx: &Ctx, mut args: Args<'_>) -> Result {
+    args.end()?;
+    guard::distrust_all();
+    ctx.replicate_verbatim();
+    ctx.reply_ok();
+    Ok(())
+}
