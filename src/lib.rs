@@ -12,15 +12,17 @@ use redis_module::{Context, RedisString, Status, redis_module};
 
 // The server's allocator counts the module's memory against `maxmemory`, but needs a server.
 #[cfg(not(any(test, fuzzing)))]
-use redis_module::alloc::RedisAlloc as Allocator;
+use host::memory::Allocator;
 #[cfg(any(test, fuzzing))]
 use std::alloc::System as Allocator;
 
-static FAMILIES: &[&Family] = &[];
+static FAMILIES: &[&Family] = &[&cache::FAMILY, &cbf::FAMILY];
 
 /// Sees every command on the server.
 #[inline]
-fn observe(_ctx: &Ctx, _command: &mut Seen<'_>) {}
+fn observe(_ctx: &Ctx, command: &mut Seen<'_>) {
+    cache::redirect_get(command);
+}
 
 fn start(context: &Context, arguments: &[RedisString]) -> Status {
     host::start(context, arguments, FAMILIES, observe)

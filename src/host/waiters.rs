@@ -132,6 +132,11 @@ pub fn answer_or_undo(
     unblock(ctx, id, delivery).expect("a family answers only those who still wait");
 }
 
+/// Ends a wait with an error.
+pub fn refuse(ctx: &Ctx, id: WaiterId, error: Error) {
+    answer(ctx, id, move |ctx| ctx.reply_error(&error));
+}
+
 /// Ends a wait with a retryable error, because this node no longer serves its key.
 pub fn redirect(ctx: &Ctx, id: WaiterId) {
     answer(ctx, id, reply_moved);

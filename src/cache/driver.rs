@@ -1,0 +1,196 @@
+//! Runs the lease logic in the server: gives it keys and the time, and carries out what it decides.
+
+use std::rc::Rc;
+
+use super::books::{Answer, Status, Turn};
+use super::leases::{Ending, Leases};
+use super::state::State;
+use super::token::Token;
+use super::{reply, settings, store};
+use crate::host::timer::{self, TimerId};
+use crate::host::waiters::{self, WaiterId, Waiting};
+use crate::host::{Ctx, Error, Global, Place, PlaceRef, Str};
+
+pub static LEASES: Global<Leases> = Global::new(Leases::default);
+/// Set for the first of the leases' wake-ups, or earlier.
+static TIMER: Global<Option<TimerId>> = Global::new(|| None);
+
+pub static WAITING: Waiting = Waiting {
+    timed_out: |ctx| reply::send(ctx, Status::Busy, None, None),
+    left: |ctx, place, id| {
+        LEASES.get(ctx).leave(place.as_ref(), id, ctx.now());
+        set_timer(ctx);
+    },
+};
+
+fn turn<'a>(ctx: &Ctx, place: PlaceRef<'a>, state: Option<State>) -> Turn<'a> {
+    Turn {
+        place,
+        foreign: state.is_none(),
+        state: state.unwrap_or_default(),
+        now: ctx.now(),
+        random: ctx.random(),
+        breaker_pause: settings::BREAKER_PAUSE.get(),
+        filled: false,
+    }
+}
+
+/// Makes one decision about a key, stores its outcome and answers the waiters that it lets go.
+/// `loaded` is the value that a FILL has brought.
+pub fn decide<R>(
+    ctx: &Ctx,
+    name: Str<'_>,
+    loaded: Option<Str<'_>>,
+    decision: impl FnOnce(&mut Leases, &mut Turn<'_>) -> R,
+) -> R {
+    let (key, place) = (ctx.write(name), PlaceRef::new(ctx, name));
+    let mut turn = turn(ctx, place, store::read(ctx, &key));
+    let before = turn.state.clone();
+    let mut leases = LEASES.get(ctx);
+    let outcome = decision(&mut leases, &mut turn);
+    let answers = std::mem::take(&mut leases.books.answers);
+    drop(leases);
+    let loaded = loaded.map(|value| (value, turn.filled));
+    if !answers.is_empty() {
+        let brought = loaded.map_or(&[][..], |(value, _)| value.bytes());
+        let found = || {
+            if turn.filled {
+                brought
+            } else {
+                store::value(&key)
+            }
+        };
+        deliver(ctx, place, answers, brought, &found);
+    }
+    match loaded {
+        Some((value, true)) => store::write(ctx, key, turn.state, Some(value), store::VALUE_SET),
+        _ if turn.state != before => store::write(ctx, key, turn.state, None, store::ENTRY_CHANGED),
+        _ => drop(key),
+    }
+    set_timer(ctx);
+    outcome
+}
+
+/// The replies go out after the running command has ended, and so after its writes.
+fn deliver<'v>(
+    ctx: &Ctx,
+    place: PlaceRef<'_>,
+    answers: Vec<(WaiterId, Answer)>,
+    brought: &[u8],
+    found: &dyn Fn() -> &'v [u8],
+) {
+    let (mut brought_copy, mut found_copy) = (None::<Rc<[u8]>>, None::<Rc<[u8]>>);
+    for (id, answer) in answers {
+        let (status, value) = match answer {
+            Answer::Loaded => (
+                Status::Hit,
+                Some(brought_copy.get_or_insert_with(|| brought.into()).clone()),
+            ),
+            Answer::Found(status) => {
+                let share = || found_copy.get_or_insert_with(|| found().into()).clone();
+                (status, status.has_value().then(share))
+            }
+            Answer::Lease(token) => {
+                hand_over(ctx, id, place.to_place(), token);
+                continue;
+            }
+            Answer::WrongType => {
+                waiters::refuse(ctx, id, Error::wrong_type());
+                continue;
+            }
+            Answer::Redirect => {
+                waiters::redirect(ctx, id);
+                continue;
+            }
+        };
+        waiters::answer(ctx, id, move |ctx| {
+            reply::send(ctx, status, value.as_deref(), None)
+        });
+    }
+}
+
+/// Gives a waiter its lease, or cancels it if the waiter turns out to have gone.
+fn hand_over(ctx: &Ctx, id: WaiterId, place: Place, token: Token) {
+    let text = token.to_text(&place.name);
+    let cancel = move |ctx: &Ctx| {
+        visit(ctx, &place, |leases, turn| {
+            leases.finish(turn, &token, Ending::Cancelled, 0);
+        });
+    };
+    waiters::answer_or_undo(
+        ctx,
+        id,
+        move |ctx| reply::send(ctx, Status::Load, None, Some(&text)),
+        move |ctx| {
+            timer::at(ctx, 0, cancel);
+        },
+    );
+}
+
+/// [`decide`], from the timer.
+fn visit(ctx: &Ctx, place: &Place, decision: impl FnOnce(&mut Leases, &mut Turn<'_>)) {
+    let name = place.visit(ctx);
+    if ctx.serves(name.as_str()) {
+        decide(ctx, name.as_str(), None, decision);
+    } else {
+        abandon(ctx, place);
+        set_timer(ctx);
+    }
+}
+
+fn abandon(ctx: &Ctx, place: &Place) {
+    let mut leases = LEASES.get(ctx);
+    leases.abandon(&turn(ctx, place.as_ref(), None));
+    let answers = std::mem::take(&mut leases.books.answers);
+    deliver(ctx, place.as_ref(), answers, &[], &|| &[]);
+}
+
+/// For a demotion: the new primary takes over the leases that it finds at the keys.
+pub fn abandon_all(ctx: &Ctx) {
+    let places = LEASES.get(ctx).places();
+    places.iter().for_each(|place| abandon(ctx, place));
+    if let Some(timer) = TIMER.get(ctx).take() {
+        timer::cancel(ctx, timer);
+    }
+}
+
+/// Answers the key's waiters after a write that gave it a value.
+#[inline]
+pub fn serve_waiters(ctx: &Ctx, name: Str<'_>) {
+    let leases = LEASES.get(ctx);
+    if !leases.is_empty() && leases.has_waiters(PlaceRef::new(ctx, name)) {
+        drop(leases);
+        decide(ctx, name, None, Leases::settle);
+    }
+}
+
+/// Must follow each change to the leases.
+pub fn set_timer(ctx: &Ctx) {
+    let Some(due) = LEASES
+        .get(ctx)
+        .next_wake()
+        .map(|(due, _)| due.max(ctx.now()))
+    else {
+        return;
+    };
+    let mut timer = TIMER.get(ctx);
+    if timer.is_none_or(|set| due < set.due())
+        && let Some(later) = timer.replace(timer::at(ctx, due, wake))
+    {
+        timer::cancel(ctx, later);
+    }
+}
+
+/// Looks at one key, so that the timer can end its turn between two.
+fn wake(ctx: &Ctx) {
+    *TIMER.get(ctx) = None;
+    let due = LEASES
+        .get(ctx)
+        .next_wake()
+        .filter(|(due, _)| *due <= ctx.now())
+        .map(|(_, place)| place.clone());
+    match due {
+        Some(place) => visit(ctx, &place, Leases::settle),
+        None => set_timer(ctx),
+    }
+}

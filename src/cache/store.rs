@@ -1,0 +1,125 @@
+//! Reads a key as a [`State`], and writes one back as a plain string, an entry or nothing.
+
+use std::ffi::CStr;
+
+use super::entry::{APPLY, Entry, encode_change};
+use super::state::{Held, NEVER, State};
+use crate::host::call::Word;
+use crate::host::key::{Class, Found};
+use crate::host::{Ctx, Key, KeyMut, Millis, Str};
+
+pub type Events = &'static [(Class, &'static CStr)];
+
+/// As SET with a TTL reports it, whichever form the value takes.
+pub const VALUE_SET: Events = &[(Class::String, c"set"), (Class::Generic, c"expire")];
+pub const EXPIRE: Events = &[(Class::Generic, c"expire")];
+pub const DELETED: Events = &[(Class::Generic, c"del")];
+pub const INVALIDATED: Events = &[(Class::Generic, c"cache.invalidate")];
+/// A lease, a null or a back-off.
+pub const ENTRY_CHANGED: Events = &[(Class::Module, c"cache.entry")];
+
+/// The state now, or `None` for a key of another type. A plain string is fresh for as long as it is
+/// there; its TTL is not read.
+#[inline]
+pub fn read(ctx: &Ctx, key: &Key<'_>) -> Option<State> {
+    let mut state = State::default();
+    match key.find::<Entry>() {
+        Found::Other => return None,
+        Found::Nothing => {}
+        Found::String => {
+            state.held = Held::Value {
+                fresh_until: NEVER,
+                until: NEVER,
+            }
+        }
+        Found::Own(entry) => {
+            state = entry.state();
+            if state.held != Held::Nothing {
+                obey_ttl(key, &mut state);
+            }
+            state.advance(ctx.now());
+        }
+    }
+    Some(state)
+}
+
+/// Keeps a later write from undoing an EXPIRE that has shortened the key's life.
+pub fn obey_ttl(key: &Key<'_>, state: &mut State) {
+    state.held = state
+        .held
+        .ending_by(key.expires_at().unwrap_or(NEVER).min(NEVER));
+}
+
+/// The bytes of a string or of an entry, fresh or not.
+pub fn value<'k>(key: &'k Key<'_>) -> &'k [u8] {
+    match key.find::<Entry>() {
+        Found::Own(entry) => &entry.value,
+        _ => key.string().unwrap_or_default(),
+    }
+}
+
+/// Stores and replicates the state. Without `value`, a state that holds one keeps the key's bytes.
+#[inline]
+pub fn write(ctx: &Ctx, mut key: KeyMut<'_>, state: State, value: Option<Str<'_>>, events: Events) {
+    let (name, expires_at) = (Word::Str(key.name()), state.expires_at());
+    if expires_at <= ctx.now() {
+        return delete(ctx, key);
+    }
+    let plain = state.held
+        == Held::Value {
+            fresh_until: expires_at,
+            until: expires_at,
+        }
+        && state.marks.is_empty();
+    match value {
+        Some(value) if plain => {
+            key.set_string(value);
+            key.expire_at(Some(expires_at));
+            ctx.replicate(
+                c"SET",
+                &[
+                    name,
+                    Word::Str(value),
+                    Word::Bytes(b"PXAT"),
+                    Word::Int(expires_at),
+                ],
+            );
+        }
+        _ => {
+            let change = encode_change(&state, true);
+            put(&mut key, state, value, Some(expires_at));
+            match value {
+                Some(value) => {
+                    ctx.replicate(APPLY, &[name, Word::Bytes(&change), Word::Str(value)])
+                }
+                None => ctx.replicate(APPLY, &[name, Word::Bytes(&change)]),
+            }
+        }
+    }
+    key.commit(events);
+}
+
+pub fn delete(ctx: &Ctx, mut key: KeyMut<'_>) {
+    if key.exists() {
+        key.delete();
+        ctx.replicate(c"DEL", &[Word::Str(key.name())]);
+        key.commit(DELETED);
+    }
+}
+
+/// Makes the key an entry, on the primary and on its replicas alike.
+pub fn put(key: &mut KeyMut<'_>, state: State, value: Option<Str<'_>>, expires_at: Option<Millis>) {
+    let (name, value) = (key.name().bytes(), value.map(Str::bytes));
+    if let Some(entry) = key.value_mut::<Entry>() {
+        if let Some(value) = value {
+            entry.value = value.into();
+        }
+        entry.set_state(state);
+        entry.set_name(name);
+    } else {
+        let value = value.or_else(|| key.string().filter(|_| state.held.is_value()));
+        let entry = Entry::new(name, state, value.unwrap_or_default().into());
+        key.set_value(entry);
+    }
+    key.expire_at(expires_at);
+}

@@ -1,0 +1,56 @@
+//! A lease's token. It carries the lease's terms, so that a key needs no list of the leases that ran
+//! out, and a late fill is stored as its own caller asked, on whichever node it arrives.
+//!
+//! The text is the record and a checksum, in base64. The checksum covers the key's name, which binds
+//! the token to it. It guards against mistakes; who may write a key is the business of ACLs.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::state::Lifetime;
+use crate::host::args::MAX_DURATION;
+use crate::host::{Millis, codec};
+
+/// More than the longest record with its checksum.
+const MAX_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub generation: u64,
+    /// Counts the leases of the generation.
+    pub number: u32,
+    pub deadline: Millis,
+    pub lifetime: Lifetime,
+}
+
+fn checksum(record: &[u8], key: &[u8]) -> [u8; 4] {
+    ((xxh3_64(record) ^ xxh3_64(key)) as u32).to_le_bytes()
+}
+
+impl Token {
+    pub fn to_text(self, key: &[u8]) -> String {
+        let mut bytes = SmallVec::<[u8; MAX_BYTES]>::new();
+        codec::encode_into(&self, &mut bytes);
+        bytes.extend_from_slice(&checksum(&bytes, key));
+        BASE64.encode(bytes)
+    }
+
+    /// `None` for text that is no token of this key.
+    pub fn from_text(text: &[u8], key: &[u8]) -> Option<Self> {
+        let mut buffer = [0; MAX_BYTES];
+        let len = BASE64.decode_slice(text, &mut buffer).ok()?;
+        let (record, sum) = buffer[..len].split_last_chunk()?;
+        let token: Self = codec::decode(record).ok()?;
+        let Lifetime {
+            ttl,
+            jitter_percent,
+            stale,
+        } = token.lifetime;
+        let sound = (1..=MAX_DURATION).contains(&ttl)
+            && (0..=MAX_DURATION).contains(&stale)
+            && jitter_percent <= 100;
+        (sound && *sum == checksum(record, key)).then_some(token)
+    }
+}
