@@ -1,0 +1,114 @@
+"""The miss path: take leases, run the loader, and end each lease."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from threading import Semaphore
+from time import monotonic
+from typing import Any
+
+from ._errors import Busy, RedisDown, Unavailable, log
+from ._link import Command, Link
+from ._options import Codec, Policy, option
+
+Loader = Callable[[list[bytes]], Awaitable[Mapping[bytes, Any]]]
+# Encoded values, with None for a row that does not exist.
+Found = dict[bytes, bytes | None]
+Tokens = dict[bytes, bytes]
+
+
+class Loading:
+    def __init__(self, link: Link, codec: Codec, max_refreshes: int, direct_loads: int) -> None:
+        self._link = link
+        self._codec = codec
+        self._refreshes = Semaphore(max_refreshes)
+        self._direct_loads = Semaphore(direct_loads)
+
+    async def fetch(self, keys: list[bytes], loader: Loader, policy: Policy, found: Found) -> None:
+        """Puts every key into `found`.
+
+        It never waits while it holds a lease, or two overlapping pages would wait for each other.
+        """
+        deadline = monotonic() + policy.wait
+        replies = await self._ask(keys, policy) if len(keys) > 1 else {}
+        while True:
+            await self._settle(replies, loader, policy, found)
+            keys = [key for key in keys if key not in found]
+            if not keys:
+                return
+            first, *rest = keys
+            command = ("CACHE.GETORLOAD", first, *policy.read_args)
+            reply = await self._link.wait(command, deadline, lambda reply: reply[0] != b"busy")
+            if reply[0] == b"busy":
+                raise Busy(f"{first!r} was not loaded within {policy.wait} s")
+            replies = {first: reply} | await self._ask(rest, policy)
+
+    async def directly(self, keys: list[bytes], loader: Loader, outage: RedisDown) -> Found:
+        """Loads without Redis, if the limit allows."""
+        if not self._direct_loads.acquire(blocking=False):
+            raise outage
+        try:
+            rows = await loader(keys)
+        finally:
+            self._direct_loads.release()
+        return {key: self._encode(rows.get(key)) for key in keys}
+
+    async def _ask(self, keys: list[bytes], policy: Policy) -> dict[bytes, Any]:
+        commands = [("CACHE.GETORLOAD", key, *policy.read_args) for key in keys]
+        return dict(zip(keys, await self._link.batch(commands, pinned=True), strict=True))
+
+    async def _settle(
+        self, replies: dict[bytes, Any], loader: Loader, policy: Policy, found: Found
+    ) -> None:
+        tokens = {key: token for key, (_, _, token) in replies.items() if token is not None}
+        statuses = {status: key for key, (status, _, _) in replies.items()}
+        for key, (status, value, _) in replies.items():
+            if status in (b"hit", b"stale", b"refresh", b"absent"):
+                found[key] = value
+
+        if b"load" in statuses:
+            # The caller has to wait for a query anyway, so refreshes go along with it.
+            found |= await self._load(tokens, loader, policy)
+        elif tokens and self._refreshes.acquire(blocking=False):
+            self._link.spawn("a refresh", self._refresh(tokens, loader, policy))
+        elif tokens:
+            await self._end([("CACHE.CANCEL", *lease) for lease in tokens.items()])
+
+        if b"unavailable" in statuses:
+            raise Unavailable(f"the origin of {statuses[b'unavailable']!r} is failing")
+
+    async def _refresh(self, tokens: Tokens, loader: Loader, policy: Policy) -> None:
+        try:
+            await self._load(tokens, loader, policy)
+        finally:
+            self._refreshes.release()
+
+    async def _load(self, tokens: Tokens, loader: Loader, policy: Policy) -> Found:
+        found: Found = {}
+        endings: list[Command] = []
+        try:
+            rows = await loader(list(tokens))
+            for key, token in tokens.items():
+                row = rows.get(key)
+                data = found[key] = self._encode(row)
+                if data is None:
+                    endings.append(("CACHE.ABSENT", key, token, *policy.absent_args))
+                else:
+                    version = option("VERSION", policy.version(row) if policy.version else None)
+                    endings.append(("CACHE.FILL", key, token, data, *version))
+        except Exception:
+            await self._end([("CACHE.FAIL", *lease, *policy.fail_args) for lease in tokens.items()])
+            raise
+        except BaseException:
+            # A cancelled task or a signal says nothing about the origin.
+            await self._end([("CACHE.CANCEL", *lease) for lease in tokens.items()])
+            raise
+        await self._end(endings)
+        return found
+
+    async def _end(self, endings: list[Command]) -> None:
+        try:
+            await self._link.batch(endings)
+        except RedisDown as error:
+            log.warning("leaving %d leases to run out: %s", len(endings), error)
+
+    def _encode(self, row: Any) -> bytes | None:
+        return None if row is None else self._link.encode(self._codec.dumps(row))
