@@ -16,6 +16,8 @@ mod reply;
 mod settings;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 pub mod token;
 
 pub use names::redirect_get;
