@@ -12,7 +12,7 @@ import time
 import traceback
 
 import benches
-from tests.support import Server
+from tests.support import Server, as_map
 
 from .harness import record
 from .harness.bench import ROUNDS, Bench, Job
@@ -38,9 +38,17 @@ def select(jobs: dict[str, Job], names: list[str]) -> dict[str, Job]:
     return chosen or jobs
 
 
-def measure(jobs: dict[str, Job], rounds: int, run: Run) -> list[str]:
-    """Adds each job's outcome to `run`, and returns the names of the jobs that failed."""
-    failed = []
+def public_commands(server: Server) -> set[str]:
+    wire = server.connect(protocol=2)
+    names = wire.call("COMMAND", "LIST", "FILTERBY", "MODULE", "cacheguard")
+    docs = as_map(wire.call("COMMAND", "DOCS", *names))
+    summaries = {name.upper(): as_map(doc)["summary"] for name, doc in docs.items()}
+    return {name for name, summary in summaries.items() if not summary.startswith(b"Internal")}
+
+
+def measure(jobs: dict[str, Job], rounds: int, run: Run, required: set[str]) -> list[str]:
+    """Adds each job's outcome to `run`. Returns the faults, such as a command left untimed."""
+    faults = []
     start = time.monotonic()
     for done, (name, job) in enumerate(jobs.items()):
         print(f"[{done + 1}/{len(jobs)}, {time.monotonic() - start:.0f} s] {name}", file=sys.stderr)
@@ -51,10 +59,11 @@ def measure(jobs: dict[str, Job], rounds: int, run: Run) -> list[str]:
         except Exception:
             traceback.print_exc()
             bench.note(f"**`{name}` failed on {run.server}.**")
-            failed.append(name)
+            faults.append(f"{name} failed")
         run.jobs[name] = bench.outcome
+        required = required - bench.timed_commands
     print(f"done in {time.monotonic() - start:.0f} s\n", file=sys.stderr)
-    return failed
+    return faults + [f"no job times {name}" for name in sorted(required)]
 
 
 def main() -> None:
@@ -82,13 +91,14 @@ def main() -> None:
     # Some jobs open ten thousand connections.
     _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
-    with Server(module=None) as server:
+    with Server() as server:
         run = record.describe(server)
-    failed = measure(chosen, options.rounds, run)
+        required = set() if options.names else public_commands(server)
+    faults = measure(chosen, options.rounds, run, required)
     record.save(run, list(jobs))
     print(markdown([run]))
-    if failed:
-        raise SystemExit(f"failed: {', '.join(failed)}")
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 if __name__ == "__main__":

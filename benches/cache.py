@@ -3,10 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from .cache_forms import STALE, STORE, Forms, key_name, key_names
+from .cache_forms import ORIGIN, STALE, STORE, Forms, key_name, key_names
 from .harness import Bench, Figure, at_most, cheapest, job, pooled
-
-ORIGIN = ("ORIGIN", "catalog", "MAXLOADS", 1000, "TRIP", 5)
 
 
 @job

@@ -6,18 +6,16 @@ at the key itself, so that DEL cancels it. They keep no counters and wake no wai
 """
 
 import random
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tests.support import Server
 
-from .harness import Bench, Command, Contender, Reply, Step
-
-Arguments = tuple[str | bytes | int, ...]
+from .harness import Argument, Bench, Command, Commands, Contender, Reply, Step
 
 TTL = ("EX", 300)
 TTL_MS = 300_000
 STALE = ("STALE", 60_000)
+ORIGIN = ("ORIGIN", "catalog", "MAXLOADS", 1000, "TRIP", 5)
 LUA_TOKEN = b"lease:5f1d36c2a9b4e870"
 
 # The first is the cheaper on a hit, the second on a miss.
@@ -68,34 +66,31 @@ class Forms:
     keys: list[str] = field(default_factory=lambda: key_names(10_000))
     value: bytes = b"v" * 100
 
-    def each(
-        self,
-        name: str,
-        *arguments: str | bytes | int,
-        expect: Reply | Callable[[Reply], bool],
-        timed: bool = True,
-    ) -> Step:
-        return Step([(name, key, *arguments) for key in self.keys], expect, timed=timed)
+    def commands(self, head: Command, tail: Command) -> Commands:
+        return [(*head, key, *tail) for key in self.keys]
 
-    def each_lua(self, body: str, *arguments: str | bytes | int, expect: Reply) -> Step:
+    def each(self, name: str, *arguments: Argument, expect: Reply, timed: bool = True) -> Step:
+        return Step(self.commands((name,), arguments), expect, timed=timed)
+
+    def each_lua(self, body: str, *arguments: Argument, expect: Reply) -> Step:
         function = self.bench.lua(self.server, body)
-        return Step([("FCALL", function, 1, key, *arguments) for key in self.keys], expect)
+        return Step(self.commands(("FCALL", function, 1), arguments), expect)
 
     def command(
-        self, name: str, *arguments: str | bytes | int, expect: Reply, after: Step | None = None
+        self, name: str, *arguments: Argument, expect: Reply, after: Step | None = None
     ) -> Contender:
         step = self.each(name, *arguments, expect=expect)
         return Contender(name, self.server, *filter(None, [after]), step)
 
     def lua(
-        self, body: str, *arguments: str | bytes | int, expect: Reply, after: Step | None = None
+        self, body: str, *arguments: Argument, expect: Reply, after: Step | None = None
     ) -> list[Contender]:
         """One contender, or one for each way to draw the jitter if `body` says JITTERED."""
         bodies = dict.fromkeys(body.replace("JITTERED", jittered) for jittered in JITTERED)
         steps = [self.each_lua(body, *arguments, expect=expect) for body in bodies]
         return [Contender("Lua", self.server, *filter(None, [after]), step) for step in steps]
 
-    def stored(self, *options: str | int) -> Step:
+    def stored(self, *options: Argument) -> Step:
         """An untimed step that gives each key its value."""
         return self.each("CACHE.SET", self.value, *TTL, *options, expect=b"OK", timed=False)
 
@@ -103,7 +98,7 @@ class Forms:
         """An untimed step that leaves each key missing."""
         return Step([("DEL", *self.keys)], lambda count: count >= 0, timed=False)
 
-    def hit(self, *options: str | int) -> Contender:
+    def hit(self, *options: Argument) -> Contender:
         return self.command("CACHE.GETORLOAD", *TTL, *options, expect=[b"hit", self.value, None])
 
     def get(self) -> Contender:
@@ -115,7 +110,7 @@ class Forms:
     def lua_stale_window_hit(self) -> list[Contender]:
         return self.lua(GET_OR_REFRESH, LUA_TOKEN, STALE[1], expect=self.value)
 
-    def cache_set(self, *options: str | int) -> Contender:
+    def cache_set(self, *options: Argument) -> Contender:
         return self.command("CACHE.SET", self.value, *TTL, *options, expect=b"OK")
 
     def set_ex(self) -> Contender:
@@ -124,7 +119,7 @@ class Forms:
     def lua_set(self) -> list[Contender]:
         return self.lua(f"{STORE} return 1", TTL_MS, self.value, expect=1)
 
-    def load(self, end: str, *arguments: bytes, options: Arguments = ()) -> Contender:
+    def load(self, end: str, *arguments: Argument, options: Command = ()) -> Contender:
         """A miss, then the command `end` with the token that the miss gave."""
 
         def endings(leases: list[Reply]) -> list[Command]:

@@ -14,15 +14,17 @@ its servers there, and reports its figures:
 """
 
 from .bench import DEPTH, Bench, job
-from .costs import Contender, Step, cpu_ns, one_core, take_in_turn
+from .costs import Commands, Contender, Step, cpu_ns, one_core, take_in_turn
 from .figures import Figure, Target, at_least, at_most, cheapest, percentile, pooled
 from .turns import longest_turn
-from .wire import Command, Reply, Wire, WrongReply, encode
+from .wire import Argument, Command, Reply, Wire, WrongReply, encode
 
 __all__ = [
     "DEPTH",
+    "Argument",
     "Bench",
     "Command",
+    "Commands",
     "Contender",
     "Figure",
     "Reply",

@@ -40,7 +40,13 @@ class Bench(ExitStack):
         return self.keep(Server(*args, **settings))
 
     def wire(self, server: Server) -> Wire:
-        return self.keep(closing(Wire(server.port)))
+        """A connection that the server has accepted."""
+        wire = self.keep(closing(Wire(server.port)))
+        wire.call("PING")
+        return wire
+
+    def wires(self, server: Server, number: int) -> list[Wire]:
+        return [self.wire(server) for _ in range(number)]
 
     def lua(self, server: Server, body: str) -> str:
         """Loads `body`, which sees KEYS and ARGV, and returns its name for FCALL.

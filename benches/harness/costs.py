@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
+from typing import TypeAlias
 
 from tests.support import Server
 
 from .figures import Figure
 from .wire import Command, Reply, Wire, WrongReply, encode
+
+Commands: TypeAlias = Iterable[Command] | Callable[[list[Reply]], Iterable[Command]]
 
 
 def cpu_ns(server: Server) -> int:
@@ -47,7 +50,7 @@ class Step:
 
     def __init__(
         self,
-        commands: Iterable[Command] | Callable[[list[Reply]], Iterable[Command]],
+        commands: Commands,
         expect: Reply | Callable[[Reply], bool],
         *,
         timed: bool = True,

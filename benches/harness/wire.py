@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import hiredis
 
-Command: TypeAlias = tuple[str | bytes | int | float, ...]
+Argument: TypeAlias = str | bytes | int | float
+Command: TypeAlias = tuple[Argument, ...]
 Reply: TypeAlias = Any
 
 
@@ -45,9 +46,14 @@ class Wire:
                 replies.append(reply)
         return replies
 
-    def call(self, *command: str | bytes | float) -> Reply:
+    def call(self, *command: Argument) -> Reply:
         self.send(command)
         return self.read()[0]
+
+    def expect(self, reply: Reply) -> None:
+        [found] = self.read()
+        if found != reply:
+            raise WrongReply(f"got {found!r:.200} instead of {reply!r:.200}")
 
     def close(self) -> None:
         self.socket.close()

@@ -1,0 +1,209 @@
+"""A whole application: Zipf reads and writes, values that expire, and a database that is slow.
+
+The database is a model, with a fixed number of connections and a fixed time for each query. One
+process plays all the clients, so it bounds the throughput, and its queue is in the latencies.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
+
+import hiredis
+
+from tests.support import Server
+
+from .cache_forms import GET_OR_LEASE, JITTERED, STORE, if_leased, key_name
+from .harness import (
+    Argument,
+    Bench,
+    Command,
+    Figure,
+    Reply,
+    Step,
+    WrongReply,
+    at_most,
+    encode,
+    job,
+    percentile,
+)
+
+KEYS = [key_name(n) for n in range(10_000)]
+POPULARITY = list(accumulate(rank**-0.99 for rank in range(1, len(KEYS) + 1)))
+WRITE_SHARE = 0.01
+TTL_MS = 5000
+CLIENTS, PROCESSES = 64, 4
+CONNECTIONS, QUERY_SECONDS = 32, 0.01
+POLL_SECONDS = 0.005
+SECONDS = 2.5
+
+
+def row(version: int) -> bytes:
+    return b"%0100d" % version
+
+
+@dataclass
+class World:
+    """The database, and the record of one run."""
+
+    pool: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONNECTIONS))
+    versions: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KEYS, 0))
+    invalidated: dict[str, int] = field(default_factory=lambda: dict.fromkeys(KEYS, 0))
+    flights: dict[tuple[int, str], asyncio.Task[bytes]] = field(default_factory=dict)
+    refreshes: list[asyncio.Task[bytes]] = field(default_factory=list)
+    latencies: list[float] = field(default_factory=list)
+    queries: int = 0
+    outdated: int = 0
+
+    async def query(self, key: str) -> bytes:
+        async with self.pool:
+            self.queries += 1
+            snapshot = row(self.versions[key])
+            await asyncio.sleep(QUERY_SECONDS)
+            return snapshot
+
+
+class Link:
+    """A connection for one command at a time."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.reader, self.writer, self.parser = reader, writer, hiredis.Reader()
+        self.turn = asyncio.Lock()
+
+    async def call(self, *command: Argument) -> Reply:
+        async with self.turn:
+            self.writer.write(encode([command]))
+            while (reply := self.parser.gets()) is False:
+                if not (received := await self.reader.read(4096)):
+                    raise ConnectionError("the server closed the connection")
+                self.parser.feed(received)
+        if isinstance(reply, hiredis.ReplyError):
+            raise WrongReply(str(reply))
+        return reply
+
+
+@dataclass
+class Client:
+    number: int
+    world: World
+    link: Link
+    background: Link
+
+    async def cache_aside(self, key: str) -> bytes:
+        value: bytes | None = await self.link.call("GET", key)
+        if value is None:
+            value = await self.world.query(key)
+            await self.link.call("SET", key, value, "PX", TTL_MS)
+        return value
+
+    async def merged(self, key: str) -> bytes:
+        value: bytes | None = await self.link.call("GET", key)
+        if value is not None:
+            return value
+        flights, name = self.world.flights, (self.number % PROCESSES, key)
+        if name in flights:
+            return await flights[name]
+        flights[name] = asyncio.create_task(self.world.query(key))
+        value = await flights[name]
+        await self.link.call("SET", key, value, "PX", TTL_MS)
+        del flights[name]
+        return value
+
+    async def lua_lease(self, key: str, lease: str, fill: str) -> bytes:
+        token = b"lease:%d" % self.number
+        value: bytes
+        while (value := await self.link.call("FCALL", lease, 1, key, token)).startswith(b"lease:"):
+            await asyncio.sleep(POLL_SECONDS)
+        if value == b"OK":
+            value = await self.world.query(key)
+            await self.link.call("FCALL", fill, 1, key, TTL_MS, value, token)
+        return value
+
+    async def module(self, key: str, options: Command = ()) -> bytes:
+        reply = await self.link.call("CACHE.GETORLOAD", key, "PX", TTL_MS, "WAIT", 5000, *options)
+        if reply[0] == b"load":
+            return await self.fill(self.link, key, reply[2])
+        if reply[0] == b"refresh":
+            refresh = self.fill(self.background, key, reply[2])
+            self.world.refreshes.append(asyncio.create_task(refresh))
+        return bytes(reply[1])
+
+    async def fill(self, link: Link, key: str, token: bytes) -> bytes:
+        value = await self.world.query(key)
+        await link.call("CACHE.FILL", key, token, value)
+        return value
+
+    async def work(self, read: "Way", until: float) -> None:
+        world, draw = self.world, random.Random(self.number)
+        while (began := time.monotonic()) < until:
+            [key] = draw.choices(KEYS, cum_weights=POPULARITY)
+            if draw.random() < WRITE_SHARE:
+                version = world.versions[key] = world.versions[key] + 1
+                await self.link.call("DEL", key)
+                world.invalidated[key] = max(world.invalidated[key], version)
+            else:
+                floor = world.invalidated[key]
+                value = await read(self, key)
+                world.outdated += int(value) < floor
+                world.latencies.append(time.monotonic() - began)
+
+
+Way = Callable[[Client, str], Awaitable[bytes]]
+
+
+async def simulate(server: Server, read: Way) -> World:
+    world = World()
+    links = [
+        Link(*await asyncio.open_connection(server.host, server.port)) for _ in range(CLIENTS + 1)
+    ]
+    until = time.monotonic() + SECONDS
+    await asyncio.gather(
+        *(Client(n, world, links[n], links[-1]).work(read, until) for n in range(CLIENTS))
+    )
+    await asyncio.gather(*world.refreshes)
+    for link in links:
+        link.writer.close()
+    return world
+
+
+def play(bench: Bench, server: Server, name: str, read: Way, options: Command) -> dict[str, Figure]:
+    """Starts from a warm cache, whose values are of all ages."""
+    draw = random.Random(0)
+    server.call("FLUSHALL")
+    warm = [("CACHE.SET", key, row(0), "PX", draw.randint(1, TTL_MS), *options) for key in KEYS]
+    bench.prepare(server, Step(warm, b"OK"))
+    world = asyncio.run(simulate(server, read))
+    reads = len(world.latencies)
+    return {
+        "Database queries": Figure(name, 1000 * world.queries / reads, "per 1,000 reads"),
+        "Throughput": Figure(name, reads / SECONDS, "reads/s"),
+        "Read p50": Figure(name, 1000 * percentile(world.latencies, 50), "ms"),
+        "Read p99": Figure(name, 1000 * percentile(world.latencies, 99), "ms"),
+        "Outdated": Figure(name, 100 * world.outdated / reads, "%"),
+    }
+
+
+@job
+def workload(bench: Bench) -> None:
+    """Plain cache-aside, in-process merging, a Lua lease with polling, and the module."""
+    server = bench.server()
+    lease = bench.lua(server, GET_OR_LEASE)
+    fill = bench.lua(server, if_leased(STORE.replace("JITTERED", JITTERED[0])))
+    stale = ("STALE", 60_000)
+    aside, *others = (
+        play(bench, server, "cache-aside", Client.cache_aside, ()),
+        play(bench, server, "in-process merging", Client.merged, ()),
+        play(bench, server, "Lua lease", partial(Client.lua_lease, lease=lease, fill=fill), ()),
+        play(bench, server, "module", Client.module, ()),
+        play(bench, server, "module with STALE", partial(Client.module, options=stale), stale),
+    )
+    for label in "Database queries", "Throughput", "Read p50", "Read p99":
+        for figures in others:
+            bench.report(label, figures[label], aside[label])
+    for figures in aside, *others:
+        outdated = figures["Outdated"]
+        target = at_most(0) if outdated.name.startswith("module") else None
+        bench.report("Reads older than a finished write", outdated, target=target)
