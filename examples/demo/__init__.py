@@ -1,0 +1,1 @@
+"""Crowds of readers against a slow database, with and without the module."""
