@@ -133,6 +133,10 @@ impl Ctx {
         self.flags() & forbidden == 0
     }
 
+    pub fn in_script(&self) -> bool {
+        self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0
+    }
+
     /// Over `maxmemory` at this instant. That does not mean that eviction has failed.
     #[inline]
     pub fn over_memory_limit(&self) -> bool {

@@ -23,7 +23,6 @@ pub mod config;
 mod context;
 mod error;
 pub mod events;
-pub mod eviction;
 mod family;
 pub mod filter;
 pub mod info;
