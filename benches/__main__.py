@@ -16,7 +16,7 @@ from tests.support import Server, as_map
 
 from .harness import record
 from .harness.bench import ROUNDS, Bench, Job
-from .harness.report import Run, markdown
+from .harness.report import Run, summary, tables
 
 
 def all_jobs() -> dict[str, Job]:
@@ -96,7 +96,9 @@ def main() -> None:
         required = set() if options.names else public_commands(server)
     faults = measure(chosen, options.rounds, run, required)
     record.save(run, list(jobs))
-    print(markdown([run]))
+    for suite, table in tables([run]).items():
+        print(f"### {suite}\n\n{table}\n")
+    print(summary(run))
     if faults:
         raise SystemExit("\n".join(faults))
 

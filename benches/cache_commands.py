@@ -4,8 +4,10 @@ import random
 from dataclasses import replace
 
 from .cache_forms import (
+    GET_OR_REFRESH,
     LUA_TOKEN,
     ORIGIN,
+    STALE,
     STORE,
     TTL,
     TTL_MS,
@@ -14,7 +16,7 @@ from .cache_forms import (
     key_name,
     key_names,
 )
-from .harness import Bench, Command, Contender, Step, at_most, cheapest, job
+from .harness import DEPTH, Bench, Command, Contender, Step, at_most, cheapest, job
 
 # The client puts the version, padded to ten digits, in front of the value.
 VERSION = b"0000000007"
@@ -28,6 +30,11 @@ if value then return value end
 if redis.call('ZCARD', 'loads') >= 1000 and redis.call('ZREMRANGEBYSCORE', 'loads', 0, ARGV[2]) == 0
 then return redis.call('DEL', KEYS[1]) end
 redis.call('ZADD', 'loads', ARGV[3], KEYS[1])
+"""
+
+REFILL = f"""
+if redis.call('GETDEL', KEYS[1] .. ':lease') ~= ARGV[3] then return 0 end
+{STORE} return 1
 """
 
 # A plain Bloom filter in a bitmap, for which the client computes the seven offsets.
@@ -63,6 +70,44 @@ def endings(bench: Bench) -> None:
         "Miss and fill, with ORIGIN",
         forms.load("CACHE.FILL", forms.value, options=ORIGIN),
         [Contender("Lua", forms.server, forms.deleted(), lease, *fill.steps) for fill in fills],
+    )
+
+
+@job
+def nulls(bench: Bench) -> None:
+    """A read of a cached null."""
+    ours, theirs = (Forms(bench, bench.server(), key_names(3000), value=b"") for _ in range(2))
+    ours.load("CACHE.ABSENT", *TTL).round(bench.wire(ours.server), DEPTH)
+    bench.prepare(theirs.server, theirs.stored())
+    read = ours.command("CACHE.GETORLOAD", *TTL, expect=[b"absent", None, None])
+    against_lua(bench, "Cached null", read, theirs.lua_hit())
+
+
+@job
+def stale_values(bench: Bench) -> None:
+    """Refreshing a stale value, and reading it meanwhile."""
+    ours, theirs = (Forms(bench, bench.server(), key_names(1000)) for _ in range(2))
+    value, always_stale = ours.value, 2 * TTL_MS
+    written = ours.each("CACHE.SET", value, "PX", 1, *STALE, expect=b"OK", timed=False)
+    aged = Step([("DEBUG", "SLEEP", 0.003)], b"OK", timed=False)
+    refresh = ours.each("CACHE.GETORLOAD", *TTL, *STALE, expect=lambda r: r[0] == b"refresh")
+    steps = ours.deleted(), written, aged, refresh
+    lease = theirs.each_lua(GET_OR_REFRESH, LUA_TOKEN, always_stale, expect=[value, b"OK"])
+    fills = theirs.lua(REFILL, TTL_MS, value, LUA_TOKEN, expect=1)
+    against_lua(
+        bench,
+        "Refresh and fill",
+        Contender("CACHE.GETORLOAD + FILL", ours.server, *steps, ours.ending("CACHE.FILL", value)),
+        [Contender("Lua", theirs.server, theirs.stored(), aged, lease, *f.steps) for f in fills],
+    )
+    for step in steps:
+        bench.prepare(ours.server, step)
+    bench.prepare(theirs.server, lease)
+    against_lua(
+        bench,
+        "Stale value, while another refreshes it",
+        ours.command("CACHE.GETORLOAD", *TTL, *STALE, expect=[b"stale", value, None]),
+        theirs.lua(GET_OR_REFRESH, LUA_TOKEN, always_stale, expect=[value, None]),
     )
 
 

@@ -44,6 +44,9 @@ def if_leased(action: str) -> str:
     return f"if redis.call('GET', KEYS[1]) ~= ARGV[3] then return 0 end {action} return 1"
 
 
+FILL = if_leased(STORE.replace("JITTERED", JITTERED[0]))
+
+
 def key_name(number: int) -> str:
     return f"product:{number:07}"
 
@@ -119,16 +122,21 @@ class Forms:
     def lua_set(self) -> list[Contender]:
         return self.lua(f"{STORE} return 1", TTL_MS, self.value, expect=1)
 
+    def ending(self, name: str, *arguments: Argument) -> Step:
+        """The command `name`, with each token that the step before was given."""
+
+        def commands(leases: list[Reply]) -> list[Command]:
+            tokens = (lease[2] for lease in leases)
+            return [(name, *pair, *arguments) for pair in zip(self.keys, tokens, strict=True)]
+
+        return Step(commands, 1)
+
     def load(self, end: str, *arguments: Argument, options: Command = ()) -> Contender:
         """A miss, then the command `end` with the token that the miss gave."""
 
-        def endings(leases: list[Reply]) -> list[Command]:
-            tokens = (lease[2] for lease in leases)
-            return [(end, *pair, *arguments) for pair in zip(self.keys, tokens, strict=True)]
-
         miss = self.each("CACHE.GETORLOAD", *TTL, *options, expect=is_load)
         name = f"CACHE.GETORLOAD + {end.removeprefix('CACHE.')}"
-        return Contender(name, self.server, self.deleted(), miss, Step(endings, 1))
+        return Contender(name, self.server, self.deleted(), miss, self.ending(end, *arguments))
 
     def cache_aside(self) -> Contender:
         miss, fill = self.each("GET", expect=None), self.set_ex().steps[0]

@@ -1,4 +1,7 @@
-"""The cache's main paths, with one condition changed at a time."""
+"""The cache's main paths, with one condition changed at a time.
+
+One command at a time has no target: it costs little but its system calls, whatever the command.
+"""
 
 import random
 from dataclasses import replace
@@ -17,7 +20,6 @@ class Trial:
         self.label, self.plain, self.entries, self.depth = label, plain, entries, depth
         self.bench = plain.bench
         self.rounds = 1 + self.bench.rounds // 2
-        # The targets are for pipelines: a lone small command costs little but its system calls.
         self.target: Target | None = None if depth == 1 and len(plain.value) < 1000 else HALF
 
     def writes(self) -> None:
@@ -130,3 +132,5 @@ def many_keys(bench: Bench) -> None:
     trial = Trial("5 million keys", plain, entries)
     trial.hits()
     trial.writes()
+    trial.plain = Forms(bench, plain.server, key_names(1000, among=MANY_KEYS))
+    trial.loads()

@@ -1,11 +1,22 @@
-"""The cost of waiting: a crowd on one key, and a queue of keys at a full origin."""
+"""The cost of waiting: a crowd on one key, and a queue of keys at a full origin.
+
+Nothing is pipelined here, since each waiter has a connection of its own. The Lua form polls, and is
+granted the luck of finding the value at its first retry.
+"""
 
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import count, islice
 
-from .cache_forms import GET_OR_LEASE, JITTERED, LUA_TOKEN, STORE, TTL, TTL_MS, if_leased, key_name
+from .cache_forms import (
+    FILL,
+    GET_OR_LEASE,
+    LUA_TOKEN,
+    TTL,
+    TTL_MS,
+    key_name,
+)
 from .harness import Bench, Command, Wire, WrongReply, at_most, cpu_ns, encode, job, take_in_turn
 
 VALUE = b"v" * 100
@@ -24,7 +35,7 @@ class Crowd:
         self.server = bench.server()
         self.loader, *self.readers = bench.wires(self.server, 5001)
         self.lease = bench.lua(self.server, GET_OR_LEASE)
-        self.fill = bench.lua(self.server, if_leased(STORE.replace("JITTERED", JITTERED[0])))
+        self.fill = bench.lua(self.server, FILL)
         self.keys = map(key_name, count())
 
     def wait(self, key: str, readers: list[Wire]) -> None:
@@ -66,7 +77,7 @@ def crowd(bench: Bench) -> None:
             ("Lua, one retry", partial(crowd.cost, crowd.poll, size)),
         ]
         ours, lua = take_in_turn(turns, [crowd.server], 1 + bench.rounds // 3)
-        bench.report(f"Each of {size:,} waiting for one key", ours, lua)
+        bench.report(f"Each waiter, with {size:,} on one key", ours, lua)
 
 
 class Queue:

@@ -1,7 +1,9 @@
-"""A whole application: Zipf reads and writes, values that expire, and a database that is slow.
+"""A whole application, end to end: 64 clients, in 4 groups that stand for processes.
 
-The database is a model, with a fixed number of connections and a fixed time for each query. One
-process plays all the clients, so it bounds the throughput, and its queue is in the latencies.
+They read 10,000 keys in a Zipf distribution (exponent 0.99); 1 % of requests write the row and DEL
+its key. Values last 5 s. The database is a model, with 32 connections and 10 ms for each query. The
+Lua form polls every 5 ms. One Python process plays all the clients, so it bounds the throughput,
+and its queue is in the latencies.
 """
 
 import asyncio
@@ -11,12 +13,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
+from statistics import median
 
 import hiredis
 
 from tests.support import Server
 
-from .cache_forms import GET_OR_LEASE, JITTERED, STORE, if_leased, key_name
+from .cache_forms import FILL, GET_OR_LEASE, STALE, key_name
 from .harness import (
     Argument,
     Bench,
@@ -38,7 +41,7 @@ TTL_MS = 5000
 CLIENTS, PROCESSES = 64, 4
 CONNECTIONS, QUERY_SECONDS = 32, 0.01
 POLL_SECONDS = 0.005
-SECONDS = 2.5
+SECONDS = 1.2
 
 
 def row(version: int) -> bytes:
@@ -169,41 +172,44 @@ async def simulate(server: Server, read: Way) -> World:
     return world
 
 
-def play(bench: Bench, server: Server, name: str, read: Way, options: Command) -> dict[str, Figure]:
+def play(bench: Bench, server: Server, read: Way, options: Command) -> World:
     """Starts from a warm cache, whose values are of all ages."""
     draw = random.Random(0)
     server.call("FLUSHALL")
     warm = [("CACHE.SET", key, row(0), "PX", draw.randint(1, TTL_MS), *options) for key in KEYS]
     bench.prepare(server, Step(warm, b"OK"))
-    world = asyncio.run(simulate(server, read))
-    reads = len(world.latencies)
-    return {
-        "Database queries": Figure(name, 1000 * world.queries / reads, "per 1,000 reads"),
-        "Throughput": Figure(name, reads / SECONDS, "reads/s"),
-        "Read p50": Figure(name, 1000 * percentile(world.latencies, 50), "ms"),
-        "Read p99": Figure(name, 1000 * percentile(world.latencies, 99), "ms"),
-        "Outdated": Figure(name, 100 * world.outdated / reads, "%"),
-    }
+    return asyncio.run(simulate(server, read))
+
+
+MEASURES: list[tuple[str, str, Callable[[World], float]]] = [
+    ("Database queries", "per 1,000 reads", lambda w: 1000 * w.queries / len(w.latencies)),
+    ("Throughput", "reads/s", lambda w: len(w.latencies) / SECONDS),
+    ("Read p50", "ms", lambda w: 1000 * percentile(w.latencies, 50)),
+    ("Read p99", "ms", lambda w: 1000 * percentile(w.latencies, 99)),
+]
 
 
 @job
 def workload(bench: Bench) -> None:
     """Plain cache-aside, in-process merging, a Lua lease with polling, and the module."""
     server = bench.server()
-    lease = bench.lua(server, GET_OR_LEASE)
-    fill = bench.lua(server, if_leased(STORE.replace("JITTERED", JITTERED[0])))
-    stale = ("STALE", 60_000)
-    aside, *others = (
-        play(bench, server, "cache-aside", Client.cache_aside, ()),
-        play(bench, server, "in-process merging", Client.merged, ()),
-        play(bench, server, "Lua lease", partial(Client.lua_lease, lease=lease, fill=fill), ()),
-        play(bench, server, "module", Client.module, ()),
-        play(bench, server, "module with STALE", partial(Client.module, options=stale), stale),
-    )
-    for label in "Database queries", "Throughput", "Read p50", "Read p99":
-        for figures in others:
-            bench.report(label, figures[label], aside[label])
-    for figures in aside, *others:
-        outdated = figures["Outdated"]
-        target = at_most(0) if outdated.name.startswith("module") else None
+    lease, fill = bench.lua(server, GET_OR_LEASE), bench.lua(server, FILL)
+    ways: dict[str, tuple[Way, Command]] = {
+        "cache-aside": (Client.cache_aside, ()),
+        "in-process merging": (Client.merged, ()),
+        "Lua lease": (partial(Client.lua_lease, lease=lease, fill=fill), ()),
+        "module": (Client.module, ()),
+        "module with STALE": (partial(Client.module, options=STALE), STALE),
+    }
+    rounds = [{name: play(bench, server, *way) for name, way in ways.items()} for _ in range(3)]
+    runs = {name: [worlds[name] for worlds in rounds] for name in ways}
+    for label, unit, measure in MEASURES:
+        samples = {name: list(map(measure, worlds)) for name, worlds in runs.items()}
+        aside, *others = (Figure(name, median(s), unit, s) for name, s in samples.items())
+        for figure in others:
+            bench.report(label, figure, aside)
+    for name, worlds in runs.items():
+        share = sum(w.outdated for w in worlds) / sum(len(w.latencies) for w in worlds)
+        target = at_most(0) if name.startswith("module") else None
+        outdated = Figure(name, 100 * share, "%")
         bench.report("Reads older than a finished write", outdated, target=target)

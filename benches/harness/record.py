@@ -5,11 +5,12 @@ import os
 import platform
 import re
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 
 from tests.support import ROOT, Server
 
-from .report import Outcome, Row, Run, markdown
+from .report import Outcome, Row, Run, summary, tables
 
 RESULTS = ROOT / "target/bench"
 PAGE = ROOT / "docs/benchmarks.md"
@@ -44,8 +45,13 @@ def save(run: Run, known_jobs: list[str]) -> None:
 
 
 def publish() -> None:
+    """Rewrites the page's results. Each suite's docstring introduces its table."""
     runs = [load(path) for path in sorted(RESULTS.glob("*.json"))]
     if not runs:
         raise SystemExit(f"no results in {RESULTS}: run scripts/bench first")
-    method = PAGE.read_text().partition(MARKER)[0]
-    PAGE.write_text(f"{method}{MARKER}\n\n{markdown(runs)}\n")
+    parts = [PAGE.read_text().partition(MARKER)[0] + MARKER]
+    parts.append("\n".join(f"- {summary(run)}" for run in runs))
+    for suite, table in tables(runs).items():
+        about = str(import_module(f"benches.{suite}").__doc__).strip()
+        parts += [f"### {suite}", about, f"Command: `scripts/bench {suite}`", table]
+    PAGE.write_text("\n\n".join(parts) + "\n")

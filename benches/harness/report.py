@@ -1,6 +1,6 @@
 """Results as Markdown: a table for each suite, with a column for each server."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from .figures import Figure, Target
@@ -66,7 +66,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def suite_results(suite: str, runs: Sequence[Run]) -> Iterator[str]:
+def suite_table(suite: str, runs: Sequence[Run]) -> str:
     cells: dict[tuple[str, str, str], dict[str, str]] = {}
     notes: dict[str, None] = {}
     for run in runs:
@@ -78,18 +78,16 @@ def suite_results(suite: str, runs: Sequence[Run]) -> Iterator[str]:
                 notes |= dict.fromkeys(outcome.notes)
     servers = [run.server for run in runs]
     rows = ([*key, *(found.get(s, "not run") for s in servers)] for key, found in cells.items())
-    yield f"### `scripts/bench {suite}`"
-    yield table(["Job", "Measured / baseline", "Target", *servers], rows)
-    yield from notes
+    return "\n\n".join([table(["Job", "Measured / baseline", "Target", *servers], rows), *notes])
+
+
+def tables(runs: Sequence[Run]) -> dict[str, str]:
+    """Each suite's table, by its name."""
+    suites = dict.fromkeys(name.partition(".")[0] for run in runs for name in run.jobs)
+    return {suite: suite_table(suite, runs) for suite in suites}
 
 
 def summary(run: Run) -> str:
     rows = [row for outcome in run.jobs.values() for row in outcome.rows if row.target]
     met = sum(not row.missed for row in rows)
-    return f"- {run.server} on {run.machine}: {met} of {len(rows)} targets met."
-
-
-def markdown(runs: Sequence[Run]) -> str:
-    suites = dict.fromkeys(name.partition(".")[0] for run in runs for name in run.jobs)
-    parts = [part for suite in suites for part in suite_results(suite, runs)]
-    return "\n\n".join([*parts, "\n".join(map(summary, runs))])
+    return f"{run.server} on {run.machine}: {met} of {len(rows)} targets met."

@@ -3,7 +3,7 @@
 import pytest
 
 from benches.harness import Bench, Contender, Figure, Step, WrongReply, at_least, at_most
-from benches.harness.report import Run, markdown
+from benches.harness.report import Run, summary, tables
 
 pytestmark = [pytest.mark.once, pytest.mark.native]
 
@@ -53,7 +53,8 @@ def test_the_table_tells_met_from_missed(bench):
     ours, theirs = Figure("ours", 30, "ns"), Figure("theirs", 20, "ns")
     bench.report("ratio", ours, theirs, at_most(1.4))
     bench.report("alone", ours, target=at_least(30))
-    page = markdown([Run("Redis", "a machine", {"suite.job": bench.outcome})])
+    run = Run("Redis", "a machine", {"suite.job": bench.outcome})
+    page = tables([run])["suite"]
     assert "| ratio | ours / theirs | ≤ 1.4x | 1.5x (30 / 20 ns) **missed** |" in page
     assert "| alone | ours | ≥ 30 ns | 30 ns met |" in page
-    assert "1 of 2 targets met" in page
+    assert "1 of 2 targets met" in summary(run)
