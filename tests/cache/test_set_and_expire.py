@@ -1,0 +1,92 @@
+"""CACHE.SET and CACHE.EXPIRE, on strings, entries and other types."""
+
+import pytest
+
+from tests.cache.helpers import ABSENT, BUSY, ENTRY, hit
+
+WITHOUT_VALUE = {
+    "loading": lambda cache, token: None,
+    "null": lambda cache, token: cache("CACHE.ABSENT k", token),
+    "backing off": lambda cache, token: cache("CACHE.FAIL k", token, "BACKOFF 60000"),
+}
+
+
+@pytest.mark.parametrize("before", ["DEL k", "SET k a", "RPUSH k a", "CACHE.SET k a EX 9 STALE 9"])
+def test_set_replaces_whatever_stood_there(cache, before):
+    for options, kind in [("", b"string"), ("STALE 0", b"string"), ("STALE 1", ENTRY)]:
+        cache("DEL k")
+        cache(before)
+        assert cache("CACHE.SET k v EX 100 JITTER 0", options) == b"OK"
+        assert (cache("TYPE k"), cache.read("k")) == (kind, hit(b"v"))
+        assert 90 < cache("TTL k") <= 100
+
+
+@pytest.mark.parametrize("options", ["EX 100", "EX 100 STALE 1000"])
+def test_nx_and_xx_act_as_in_set(cache, options):
+    assert cache("CACHE.SET k a XX", options) is None
+    assert cache("EXISTS k") == 0
+    assert cache("CACHE.SET k b NX", options) == b"OK"
+    assert cache("CACHE.SET k c NX", options) is None
+    assert cache("CACHE.GET k") == b"b"
+    assert cache("CACHE.SET k d XX", options) == b"OK"
+    assert cache("CACHE.GET k") == b"d"
+
+
+def test_nx_leaves_another_type_alone(cache):
+    cache("RPUSH k a")
+    assert cache("CACHE.SET k v EX 100 NX") is None
+    assert cache("LLEN k") == 1
+
+
+@pytest.mark.parametrize("state", WITHOUT_VALUE)
+def test_nx_stores_over_an_entry_with_no_value(cache, state):
+    token = cache.lease("k")
+    WITHOUT_VALUE[state](cache, token)
+    assert cache("CACHE.SET k new EX 100 NX") == b"OK"
+    assert cache("CACHE.FILL k", token, "old") == 0
+    assert cache.read("k") == hit(b"new")
+
+
+@pytest.mark.parametrize("state", WITHOUT_VALUE)
+def test_xx_deletes_an_entry_with_no_value(cache, state):
+    token = cache.lease("k")
+    WITHOUT_VALUE[state](cache, token)
+    assert cache("CACHE.SET k new EX 100 XX") is None
+    assert cache("EXISTS k") == 0
+    assert cache("CACHE.FILL k", token, "old") == 0
+
+
+def test_xx_replaces_a_stale_value(cache):
+    cache.store_stale("k", "old")
+    assert cache("CACHE.SET k new EX 100 XX") == b"OK"
+    assert cache.read("k") == hit(b"new")
+
+
+@pytest.mark.parametrize("create", ["SET k v", "HSET k f v", "RPUSH k v", "SADD k v", "ZADD k 1 v"])
+def test_expire_sets_the_ttl_of_any_type(cache, create):
+    assert cache("CACHE.EXPIRE k EX 100") == 0
+    cache(create)
+    before = cache("DUMP k")
+    for seconds in (100, 500, 50):
+        assert cache("CACHE.EXPIRE k JITTER 0 EX", seconds) == 1
+        assert seconds - 10 < cache("TTL k") <= seconds
+    assert cache("DUMP k") == before
+
+
+def test_expire_sets_how_long_an_entrys_value_stays_fresh(cache):
+    cache("CACHE.SET k v EX 100 STALE 600000")
+    assert cache("CACHE.EXPIRE k PX 1 JITTER 0") == 1
+    cache.let_pass(1)
+    assert (cache("CACHE.GET k"), cache("CACHE.GET k STALE")) == (None, b"v")
+    assert cache("CACHE.EXPIRE k EX 5000 JITTER 0") == 1
+    assert cache.read("k") == hit(b"v")
+    assert cache("TTL k") > 5000
+
+
+def test_expire_makes_no_value_of_a_load_or_a_null(cache):
+    token = cache.lease("k")
+    cache("CACHE.EXPIRE k EX 100")
+    assert cache.read("k") == BUSY
+    assert cache("CACHE.ABSENT k", token) == 1
+    cache("CACHE.EXPIRE k EX 100")
+    assert cache.read("k") == ABSENT
