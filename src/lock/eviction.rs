@@ -1,0 +1,129 @@
+//! Keeps held locks through eviction, from which the server exempts no key.
+//!
+//! A lock is copied as it leaves its key. If the `evicted` event follows, the copy is set aside, and
+//! the timer or the next command on the lock writes it back. Writing it back inside the event would
+//! reach replicas before the eviction's own DEL.
+//!
+//! The table of locks set aside needs no limit: each entry stands for a key that was just removed.
+
+use hashbrown::HashMap;
+
+use super::format::Change;
+use super::state::Lock;
+use super::value::{self, Standing};
+use super::{queues, stats};
+use crate::host::key::Class;
+use crate::host::{Ctx, Global, Millis, Place, PlaceRef, Str, timer};
+
+/// A policy such as `volatile-ttl` takes the same locks again and again. This bounds the work.
+const WRITES_PER_MS: usize = 50;
+/// How soon a lock is tried again when the cluster would not serve its key.
+const RETRY: Millis = 100;
+
+#[derive(Default)]
+struct Evicted {
+    last_unlinked: Option<(Place, Lock)>,
+    aside: HashMap<Place, Lock, ahash::RandomState>,
+}
+
+static EVICTED: Global<Evicted> = Global::new(Evicted::default);
+
+/// Keeps the copy of a lock that is leaving its key, for an `evicted` event that may follow.
+pub fn note_unlinked(ctx: &Ctx, place: PlaceRef<'_>, lock: Lock) {
+    let copy = (!lock.holders.is_empty()).then(|| (place.to_place(), lock));
+    let last = &mut EVICTED.get(ctx).last_unlinked;
+    if last.is_none() && copy.is_some() {
+        timer::at_ungated(ctx, 0, |ctx| EVICTED.get(ctx).last_unlinked = None);
+    }
+    *last = copy;
+}
+
+pub fn set_aside(ctx: &Ctx, evicted_key: PlaceRef<'_>) {
+    let mut evicted = EVICTED.get(ctx);
+    let last = evicted.last_unlinked.take();
+    if let Some((place, lock)) = last.filter(|(place, _)| place.as_ref() == evicted_key) {
+        stats::RESCUED.add(1);
+        let delay = evicted.aside.len() / WRITES_PER_MS;
+        write_back_after(ctx, delay as Millis, place.clone());
+        evicted.aside.insert(place, lock);
+    }
+}
+
+fn write_back_after(ctx: &Ctx, delay: Millis, place: Place) {
+    timer::at(ctx, ctx.now() + delay, move |ctx| {
+        let name = place.visit(ctx);
+        let name = name.as_str();
+        write_back_if(ctx, name, || ctx.serves(name));
+    });
+}
+
+/// Puts a lock that was set aside back at its key, which the running command names.
+#[inline]
+pub fn write_back(ctx: &Ctx, name: Str<'_>) {
+    if count(ctx) > 0 {
+        write_back_if(ctx, name, || true);
+    }
+}
+
+/// `served` is asked with the lock in place, since a migrating slot serves only the keys that it has.
+#[cold]
+pub fn write_back_if(ctx: &Ctx, name: Str<'_>, served: impl FnOnce() -> bool) {
+    let place = PlaceRef::new(ctx, name);
+    let Some((place, mut lock)) = EVICTED.get(ctx).aside.remove_entry(&place) else {
+        return;
+    };
+    stats::EXPIRED.add(lock.holders.lapse(ctx.now()) as u64);
+    let Some((_, latest)) = lock.holders.deadlines() else {
+        return;
+    };
+    let mut key = ctx.write(name);
+    // What has been written since stays, as it would have replaced the lock. But SET NX would have
+    // failed, and a string with a TTL is open to eviction under every policy.
+    if !matches!(
+        value::standing(&key),
+        Ok(Standing::Free | Standing::External)
+    ) {
+        return;
+    }
+    key.set_value(lock);
+    drop(key);
+    let served = served();
+    let mut key = ctx.write(name);
+    let lock = key.value_mut::<Lock>().expect("it has no TTL yet");
+    if served {
+        Change::all_of(lock).for_each(|change| value::replicate(ctx, name, change));
+        key.expire_at(Some(latest));
+        key.commit(&[(Class::Module, value::APPLY)]);
+        queues::wake(ctx, place.as_ref());
+    } else {
+        write_back_after(ctx, RETRY, place.clone());
+        EVICTED.get(ctx).aside.insert(place, std::mem::take(lock));
+        key.delete();
+    }
+}
+
+/// Shows `read` the lock that was set aside, if there is one.
+pub fn inspect<T>(ctx: &Ctx, place: PlaceRef<'_>, read: impl FnOnce(Option<&Lock>) -> T) -> T {
+    read(EVICTED.get(ctx).aside.get(&place))
+}
+
+#[inline]
+pub fn count(ctx: &Ctx) -> usize {
+    EVICTED.get(ctx).aside.len()
+}
+
+/// Drops the locks of one database, or of all.
+pub fn forget(ctx: &Ctx, db: Option<i32>) {
+    let aside = &mut EVICTED.get(ctx).aside;
+    aside.retain(|place, _| db.is_some_and(|db| db != place.db));
+}
+
+/// Follows the other keys to the databases that SWAPDB has put them in.
+pub fn renumber(ctx: &Ctx, new_db: impl Fn(i32) -> i32) {
+    let aside = &mut EVICTED.get(ctx).aside;
+    for (mut place, lock) in std::mem::take(aside) {
+        place.db = new_db(place.db);
+        write_back_after(ctx, 0, place.clone());
+        aside.insert(place, lock);
+    }
+}

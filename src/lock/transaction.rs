@@ -1,0 +1,239 @@
+//! The one way in which a lock changes, for commands and for the timer.
+//!
+//! A transaction first brings the lock up to date: it writes back an evicted lock, removes the holds
+//! that ran out or were forfeited, and serves the queue. So no command can slip in ahead of a
+//! hand-over that the timer has not yet made. It then runs the command, serves the queue again,
+//! and stores the result. Each change is replicated as it is made.
+
+use std::cell::RefMut;
+use std::ffi::CStr;
+
+use smallvec::SmallVec;
+
+use super::format::Change;
+use super::line::{Forfeit, Step};
+use super::owner::Owner;
+use super::queues::{self, Queue};
+use super::state::{Grant, Lock, Mode, Moment, Refusal, Request};
+use super::value::{self, Standing};
+use super::{FENCES, MAX_HOLDERS, connections, eviction, stats};
+use crate::host::key::Class;
+use crate::host::waiters::{self, WaiterId};
+use crate::host::{Ctx, Error, KeyMut, Millis, PlaceRef, Result, Str};
+
+type Events = SmallVec<[(Class, &'static CStr); 4]>;
+
+pub struct Transaction<'a> {
+    ctx: &'a Ctx,
+    name: Str<'a>,
+    place: PlaceRef<'a>,
+    lock: &'a mut Lock,
+    queue: Option<RefMut<'a, Queue>>,
+    /// One for each kind of change, in order.
+    events: &'a mut Events,
+}
+
+/// Runs `command` on the lock at a key. `None` means that a `SET NX` lock stands there.
+#[inline]
+pub fn transact<T>(
+    ctx: &Ctx,
+    name: Str<'_>,
+    command: impl FnOnce(&mut Transaction) -> T,
+) -> Result<Option<T>> {
+    eviction::write_back(ctx, name);
+    let mut key = ctx.write(name);
+    let (mut new, mut events) = (Lock::default(), Events::new());
+    let lock = match value::standing(&key)? {
+        Standing::External => return Ok(None),
+        Standing::Free => &mut new,
+        Standing::Held(_) => key.value_mut().expect("it was just found"),
+    };
+    let place = PlaceRef::new(ctx, name);
+    let mut transaction = Transaction {
+        ctx,
+        name,
+        place,
+        lock,
+        queue: queues::find(ctx, place),
+        events: &mut events,
+    };
+    transaction.lapse();
+    transaction.serve_queue();
+    let result = command(&mut transaction);
+    transaction.serve_queue();
+    let deadlines = transaction.lock.holders.deadlines();
+    drop(transaction);
+    if !events.is_empty() {
+        store(key, new, deadlines, &mut events);
+    }
+    Ok(Some(result))
+}
+
+/// Makes a change that a primary has decided.
+pub fn apply(ctx: &Ctx, name: Str<'_>, change: Change<'_>) -> Result {
+    let mut key = ctx.write(name);
+    let mut new = Lock::default();
+    let existed = matches!(value::standing(&key)?, Standing::Held(_));
+    let lock = key.value_mut().unwrap_or(&mut new);
+    change.apply(lock);
+    let deadlines = lock.holders.deadlines();
+    if let Change::Hold(_, _, grant) = change {
+        FENCES.observe(grant.fence);
+    }
+    if existed || deadlines.is_some() {
+        let mut events = Events::from_slice(&[(Class::Module, value::APPLY)]);
+        store(key, new, deadlines, &mut events);
+        ctx.replicate_verbatim();
+        queues::wake(ctx, PlaceRef::new(ctx, name));
+    }
+    Ok(())
+}
+
+/// Lets the key last as long as its last hold. `new` is free unless the key had no lock.
+#[inline]
+fn store(mut key: KeyMut, new: Lock, deadlines: Option<(Millis, Millis)>, events: &mut Events) {
+    if !new.holders.is_empty() {
+        key.set_value(new);
+    }
+    if let Some((_, latest)) = deadlines {
+        key.expire_at(Some(latest));
+    } else {
+        key.delete();
+        events.push((Class::Generic, c"del"));
+    }
+    key.commit(events);
+}
+
+#[inline]
+fn moment(ctx: &Ctx) -> Moment<'static> {
+    Moment {
+        now_us: ctx.now_micros(),
+        fences: &FENCES,
+        max_holders: MAX_HOLDERS.get() as usize,
+    }
+}
+
+#[inline]
+pub fn reply_grant(ctx: &Ctx, owner: &[u8], fence: i64) {
+    ctx.reply_array(2);
+    ctx.reply_bytes(owner);
+    ctx.reply_integer(fence);
+}
+
+#[cold]
+pub fn error_for(refusal: Refusal) -> Error {
+    let held_as = |mode| Error::new(format_args!("this owner already holds the lock as {mode}"));
+    match refusal {
+        Refusal::Busy => unreachable!("a busy lock is no error"),
+        Refusal::Crowded => MAX_HOLDERS.exceeded("holders of this lock"),
+        Refusal::HeldAs(Mode::Exclusive) => held_as("exclusive".into()),
+        Refusal::HeldAs(Mode::Shared) => held_as("SHARED".into()),
+        Refusal::HeldAs(Mode::Permits(n)) => held_as(format!("PERMITS {n}")),
+        Refusal::TooDeep => Error::new("this owner has too many REENTRANT holds"),
+    }
+}
+
+impl Transaction<'_> {
+    pub fn is_holder(&self, owner: &[u8]) -> bool {
+        self.lock.holders.get(owner).is_some()
+    }
+
+    #[inline]
+    pub fn acquire(&mut self, request: &Request) -> std::result::Result<Grant, Refusal> {
+        let ahead = self.queue.as_ref().is_some_and(|q| q.line.waiting() > 0);
+        let grant = self.lock.acquire(request, ahead, moment(self.ctx))?;
+        self.granted(request, grant);
+        Ok(grant)
+    }
+
+    /// Replicas repeat the command itself, which is the cheapest form. It has the same effect there,
+    /// since they have been told which holds ran out before it.
+    #[inline]
+    pub fn release(&mut self, owner: &[u8]) -> bool {
+        let released = self.lock.release(owner);
+        if released {
+            self.ctx.replicate_verbatim();
+            self.announce(c"lock.release");
+        }
+        released
+    }
+
+    pub fn extend(&mut self, owner: &[u8], ttl: Millis) -> bool {
+        let Some(grant) = self.lock.extend(owner, self.ctx.now() + ttl) else {
+            return false;
+        };
+        self.record(Change::Hold(owner, self.lock.mode, grant), c"lock.extend");
+        true
+    }
+
+    #[inline]
+    fn lapse(&mut self) {
+        let Some((earliest, _)) = self.lock.holders.deadlines() else {
+            return;
+        };
+        let now = self.ctx.now();
+        if earliest < now && !self.ctx.is_replay() {
+            stats::EXPIRED.add(self.lock.holders.lapse(now) as u64);
+            self.record(Change::Lapse(now), c"lock.expire");
+        }
+    }
+
+    #[inline]
+    fn serve_queue(&mut self) {
+        let Some(queue) = &mut self.queue else {
+            return;
+        };
+        let (mode, at) = (self.lock.mode, moment(self.ctx));
+        let steps = queue.line.advance(self.lock, at);
+        queue.follow(self.ctx, self.lock, at);
+        for step in steps {
+            match step {
+                Step::Forfeited(owner, grant) => {
+                    stats::FORFEITED.add(1);
+                    self.record(Change::Hold(&owner, mode, grant), c"lock.release");
+                }
+                Step::Answered(id, request, Ok(grant)) => {
+                    self.granted(&request, grant);
+                    self.hand_over(id, request.owner, grant.fence);
+                }
+                Step::Answered(id, _, Err(refusal)) => {
+                    waiters::refuse(self.ctx, id, error_for(refusal));
+                }
+            }
+        }
+    }
+
+    fn hand_over(&self, id: WaiterId, owner: Owner, fence: i64) {
+        stats::HANDED_OVER.add(1);
+        let (place, told) = (self.place.to_place(), owner.clone());
+        waiters::answer_or_undo(
+            self.ctx,
+            id,
+            move |ctx| reply_grant(ctx, &told, fence),
+            move |ctx| queues::forfeit(ctx, place, owner, Forfeit::Undelivered { fence }),
+        );
+    }
+
+    #[inline]
+    fn granted(&mut self, request: &Request, grant: Grant) {
+        stats::GRANTED.add(1);
+        let (ctx, place, owner) = (self.ctx, self.place, &request.owner);
+        self.lock.holders.update(owner, |hold| {
+            connections::record(ctx, request.connection, place, owner, hold);
+        });
+        self.record(Change::Hold(owner, request.mode, grant), c"lock.acquire");
+    }
+
+    #[inline]
+    fn record(&mut self, change: Change<'_>, event: &'static CStr) {
+        value::replicate(self.ctx, self.name, change);
+        self.announce(event);
+    }
+
+    #[inline]
+    fn announce(&mut self, event: &'static CStr) {
+        if self.events.last().is_none_or(|&(_, last)| last != event) {
+            self.events.push((Class::Module, event));
+        }
+    }
+}
