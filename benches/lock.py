@@ -1,0 +1,301 @@
+"""Locks, against SET NX and its Lua forms."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import hiredis
+
+from tests.support import Server
+
+from .harness import (
+    Bench,
+    Command,
+    Contender,
+    Figure,
+    Reply,
+    Step,
+    Wire,
+    WrongReply,
+    at_most,
+    cheapest,
+    cpu_ns,
+    encode,
+    job,
+    longest_turn,
+    percentile,
+    take_in_turn,
+)
+
+KEYS = [f"lock:order:{n:07}" for n in range(3000)]
+OWNER = b"0b0e7c0e-8f6d-4c55-9d0f-3a1c5b7e9f21"
+LONG = 600_000
+
+# One counter gives the fences of all locks. That is the cheapest form, though no cluster allows it.
+TAKE = """return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'EX', ARGV[2])
+    and redis.call('INCR', 'fence')"""
+IF_OWNER = "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end "
+FREE = IF_OWNER + "return redis.call('DEL', KEYS[1])"
+
+
+def acquire(key: str, owner: str | bytes, *options: str | int, ttl: int = LONG) -> Command:
+    return ("LOCK.ACQUIRE", key, "PX", ttl, "OWNER", owner, *options)
+
+
+def is_grant(reply: Reply) -> bool:
+    return bool(reply and reply[1] > 0)
+
+
+def pairs(bench: Bench, server: Server, keys: list[str]) -> list[Contender]:
+    take, free = bench.lua(server, TAKE), bench.lua(server, FREE)
+    return [
+        Contender(
+            "ACQUIRE + RELEASE",
+            server,
+            Step([("LOCK.ACQUIRE", key, "EX", 30) for key in keys], is_grant),
+            Step(
+                lambda grants: [
+                    ("LOCK.RELEASE", key, owner)
+                    for key, (owner, _) in zip(keys, grants, strict=True)
+                ],
+                1,
+            ),
+        ),
+        Contender(
+            "ACQUIRE with OWNER + RELEASE",
+            server,
+            Step([("LOCK.ACQUIRE", key, "EX", 30, "OWNER", OWNER) for key in keys], is_grant),
+            Step([("LOCK.RELEASE", key, OWNER) for key in keys], 1),
+        ),
+        Contender(
+            "SET NX EX + DEL",
+            server,
+            Step([("SET", key, OWNER, "NX", "EX", 30) for key in keys], b"OK"),
+            Step([("DEL", key) for key in keys], 1),
+        ),
+        Contender(
+            "Lua pair",
+            server,
+            Step([("FCALL", take, 1, key, OWNER, 30) for key in keys], bool),
+            Step([("FCALL", free, 1, key, OWNER) for key in keys], 1),
+        ),
+    ]
+
+
+@job
+def pair(bench: Bench) -> None:
+    """Acquiring and releasing a free lock."""
+    server = bench.server()
+    drawn, given, bare, lua = bench.costs(*pairs(bench, server, KEYS))
+    for ours in (drawn, given):
+        bench.report("Acquire and release", ours, bare, at_most(1.4))
+        bench.report("Acquire and release", ours, lua, at_most(0.4))
+
+    drawn, _, bare, lua = bench.costs(*pairs(bench, server, KEYS[:200]), depth=1)
+    for baseline in (bare, lua):
+        bench.report("Acquire and release, one at a time", drawn, baseline)
+
+    server = bench.server(appendonly="yes")
+    server.replica()
+    drawn, _, bare, lua = bench.costs(*pairs(bench, server, KEYS[:1000]))
+    for baseline in (bare, lua):
+        bench.report("Acquire and release, with a replica and the AOF", drawn, baseline)
+
+
+@job
+def held(bench: Bench) -> None:
+    """Extending and inspecting a held lock, and its memory."""
+    server = bench.server()
+    strings = [f"s{key}" for key in KEYS]
+    bench.prepare(server, Step([acquire(key, OWNER) for key in KEYS], is_grant))
+    bench.prepare(server, Step([("SET", key, OWNER, "PX", LONG) for key in strings], b"OK"))
+    extend = bench.lua(server, IF_OWNER + "return redis.call('PEXPIRE', KEYS[1], ARGV[2])")
+    show = bench.lua(
+        server,
+        """return {'mode', 'exclusive', 'permits', false, 'holders', {{'owner',
+        redis.call('GET', KEYS[1]), 'fence', 1, 'ttl', redis.call('PTTL', KEYS[1]), 'count', 1}},
+        'waiters', 0}""",
+    )
+    extended, lua_extended, shown, lua_shown = bench.costs(
+        Contender("EXTEND", server, Step([("LOCK.EXTEND", k, OWNER, "PX", LONG) for k in KEYS], 1)),
+        Contender("Lua", server, Step([("FCALL", extend, 1, k, OWNER, LONG) for k in strings], 1)),
+        Contender("INFO", server, Step([("LOCK.INFO", k) for k in KEYS], bool)),
+        Contender("Lua", server, Step([("FCALL", show, 1, k) for k in strings], bool)),
+    )
+    bench.report("Extend", extended, lua_extended, at_most(0.5))
+    bench.report("Inspect", shown, lua_shown, at_most(0.5))
+
+    def bytes_each(name: str, command: Callable[[str], Command]) -> Figure:
+        server, count = bench.server(), 50_000
+        before = server.info("memory")["used_memory"]
+        bench.prepare(server, Step([command(f"lock:order:{n:07}") for n in range(count)], bool))
+        return Figure(name, (server.info("memory")["used_memory"] - before) / count, "bytes")
+
+    bench.report(
+        "Memory for a held lock",
+        bytes_each("ACQUIRE", lambda key: acquire(key, OWNER)),
+        bytes_each("SET NX PX", lambda key: ("SET", key, OWNER, "NX", "PX", LONG)),
+    )
+
+
+class Queue:
+    """A lock with `length` waiters. Each one that is served queues again."""
+
+    HAND_OVERS = 10
+
+    def __init__(self, bench: Bench, server: Server, length: int) -> None:
+        self.server, self.key, self.length = server, f"queue:{length}", length
+        self.control = bench.wire(server)
+        self.holder = b"first"
+        self.control.call(*acquire(self.key, self.holder))
+        self.waiters: deque[Wire] = deque()
+        for _ in range(length):
+            self.join(bench.wire(server))
+
+    def join(self, waiter: Wire) -> None:
+        waiter.send(("LOCK.ACQUIRE", self.key, "PX", LONG, "WAIT", LONG))
+        self.waiters.append(waiter)
+        while self.control.call("LOCK.INFO", self.key)[-1] < len(self.waiters):
+            pass
+
+    def round(self) -> float:
+        spent = 0
+        for _ in range(self.HAND_OVERS):
+            waiter = self.waiters.popleft()
+            start = cpu_ns(self.server)
+            self.control.call("LOCK.RELEASE", self.key, self.holder)
+            [(self.holder, _)] = waiter.read()
+            spent += cpu_ns(self.server) - start
+            self.join(waiter)
+        return spent / self.HAND_OVERS
+
+
+@job
+def long_queue(bench: Bench) -> None:
+    """A release that hands over, with 10,000 waiters and with 10."""
+    server = bench.server(maxclients=11_000)
+    queues = [Queue(bench, server, length) for length in (10_000, 10)]
+    turns = [(f"{queue.length:,} waiters", queue.round) for queue in queues]
+    long, short = take_in_turn(turns, [server], 4 * bench.rounds)
+    bench.report("Release and hand over", long, short, at_most(1))
+
+
+@job
+def timers(bench: Bench) -> None:
+    """The longest turn of the server when 2,000 hand-overs fall due at once."""
+    count = 2000
+    for label, keys in {"locks": KEYS[:count], "readers of one lock": KEYS[:1] * count}.items():
+        server = bench.server()
+        control, names = bench.wire(server), sorted(set(keys))
+        bench.prepare(server, Step([acquire(key, OWNER) for key in names], is_grant))
+        for number, key in enumerate(keys):
+            bench.wire(server).send(acquire(key, str(number), "SHARED", "WAIT", LONG))
+        server.wait_blocked(count)
+        due = time.time() + 0.3
+        for key in names:
+            control.call("LOCK.EXTEND", key, OWNER, "PX", max(1, int((due - time.time()) * 1000)))
+
+        def served(control: Wire = control) -> bool:
+            return b"blocked_clients:0" in control.call("INFO", "clients")
+
+        longest = Figure("Longest turn", longest_turn(server, lambda: None, served), "ms")
+        bench.report(f"Handing over to {count:,} {label}", longest, target=at_most(1))
+
+
+class Link:
+    """One connection of a contender."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.reader, self.writer, self.parser = reader, writer, hiredis.Reader()
+        self.commands = 0
+
+    async def read(self) -> Reply:
+        while (reply := self.parser.gets()) is False:
+            self.parser.feed(await self.reader.read(1 << 16))
+        if isinstance(reply, hiredis.ReplyError):
+            raise WrongReply(str(reply))
+        return reply
+
+    async def call(self, *command: str | bytes | float) -> Reply:
+        self.commands += 1
+        self.writer.write(encode([command]))
+        return await self.read()
+
+
+# Takes a connection, a subscribed connection and an owner, and returns once it has the lock.
+Take = Callable[[Link, Link, str], Awaitable[None]]
+
+
+async def contend(server: Server, name: str, take: Take, free: Command) -> list[Figure]:
+    """64 clients each hold the lock for 1 ms and then work for up to 10 ms without it."""
+    waits: list[float] = []
+    links = [Link(*await asyncio.open_connection(server.host, server.port)) for _ in range(128)]
+    for listener in links[64:]:
+        await listener.call("SUBSCRIBE", name)
+
+    async def client(number: int) -> None:
+        link, owner, draw = links[number], f"owner:{number}", random.Random(number)
+        while len(waits) < 700:
+            await asyncio.sleep(draw.random() / 100)
+            asked = time.perf_counter()
+            await take(link, links[64 + number], owner)
+            waits.append(time.perf_counter() - asked)
+            await asyncio.sleep(0.001)
+            if await link.call(*free, owner) != 1:
+                raise WrongReply("the lock was lost")
+
+    start = time.perf_counter()
+    await asyncio.gather(*map(client, range(64)))
+    elapsed = time.perf_counter() - start
+    for link in links:
+        link.writer.close()
+    return [
+        Figure(name, percentile(waits, 99) * 1000, "ms"),
+        Figure(name, len(waits) / elapsed, "a second"),
+        Figure(name, sum(link.commands for link in links[:64]) / len(waits), "commands"),
+    ]
+
+
+@job
+def contention(bench: Bench) -> None:
+    """64 contenders for one lock: the queue against polling and against a Pub/Sub wake-up."""
+    server = bench.server()
+    lua_take, lua_free = bench.lua(server, TAKE), bench.lua(server, FREE)
+    publish = "redis.call('DEL', KEYS[1]) redis.call('PUBLISH', 'Pub/Sub', '') return 1"
+    lua_publish = bench.lua(server, IF_OWNER + publish)
+
+    async def queue(link: Link, _: Link, owner: str) -> None:
+        await link.call("LOCK.ACQUIRE", "sale", "EX", 30, "OWNER", owner, "WAIT", LONG)
+
+    async def poll(pause: float, link: Link, _: Link, owner: str) -> None:
+        while not await link.call("FCALL", lua_take, 1, "sale", owner, 30):
+            await asyncio.sleep(random.uniform(0.5, 1.5) * pause)
+
+    async def listen(link: Link, listener: Link, owner: str) -> None:
+        while not await link.call("FCALL", lua_take, 1, "sale", owner, 30):
+            await listener.read()
+            # One more try answers all the messages that have come.
+            while listener.parser.gets():
+                pass
+
+    def run(name: str, take: Take, *free: str | int) -> list[Figure]:
+        return asyncio.run(contend(server, name, take, (*free, "sale")))
+
+    ours = run("ACQUIRE with WAIT", queue, "LOCK.RELEASE")
+    rivals = [
+        run("Polling every 2 ms", partial(poll, 0.002), "FCALL", lua_free, 1),
+        run("Polling every 20 ms", partial(poll, 0.02), "FCALL", lua_free, 1),
+        run("Pub/Sub", listen, "FCALL", lua_publish, 1),
+    ]
+    best = Figure("the best of the others", cheapest(*(p99 for p99, *_ in rivals)).value, "ms")
+    bench.report("64 contenders: p99 time to the lock", ours[0], best, at_most(0.5))
+    for p99, *_ in rivals:
+        bench.report("64 contenders: p99 time to the lock", p99)
+    for _, rate, _ in (ours, *rivals):
+        bench.report("64 contenders: grants", rate)
+    bench.report("64 contenders: commands for each grant", ours[2], target=at_most(2))
+    for *_, commands in rivals:
+        bench.report("64 contenders: commands for each grant", commands)

@@ -1,0 +1,121 @@
+"""Held locks under memory pressure."""
+
+import pytest
+from redis import ResponseError
+
+from tests.lock.helpers import acquire, counter, enqueue, granted, info, owners, release, request
+from tests.support import assert_same_data, wait_until
+
+POLICIES = [
+    *(f"{keys}-{order}" for keys in ("allkeys", "volatile") for order in ("lru", "lfu", "random")),
+    "volatile-ttl",
+    "noeviction",
+]
+# The middle command evicts every key, and the last takes the pressure off again.
+EVICT_ALL = [("CONFIG", "SET", "maxmemory", 1), ("PING",), ("CONFIG", "SET", "maxmemory", 0)]
+
+
+def after_eviction(server, *commands):
+    """The replies to commands that run before anything evicted has been written back."""
+    before = counter(server, "rescued")
+    connection = server.connect().send_all([*EVICT_ALL, ("DBSIZE",), *commands])
+    *_, keys = [connection.read() for _ in range(len(EVICT_ALL) + 1)]
+    assert keys == 0
+    assert counter(server, "rescued") > before
+    return [connection.reply() for _ in commands]
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server(maxmemory_policy="allkeys-lru", maxmemory_eviction_tenacity=100)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_overfilling_the_cache_frees_no_lock(start_server, policy):
+    server = start_server(maxmemory_policy=policy)
+    replica = server.replica()
+    keys = [f"lock:{n}" for n in range(50)]
+    fences = [acquire(server, "ann", key=key) for key in keys]
+    deadlines = [server.call("PEXPIRETIME", key) for key in keys]
+    waiter = enqueue(server, "bob", key=keys[0])
+    server.call("CONFIG", "SET", "maxmemory", server.info("memory")["used_memory"] + 1_000_000)
+
+    filler = server.connect()
+    for batch in range(100):
+        # Each value is read, so that it counts as more used than the locks.
+        filler.send_all(
+            command
+            for n in range(10)
+            for command in (
+                ("SET", f"{batch}:{n}", b"x" * 5000, "EX", 3600),
+                ("TOUCH", f"{batch}:{n}"),
+                request("thief", key=keys[(batch * 10 + n) % 25]),
+            )
+        )
+        for reply in [filler.reply() for _ in range(30)][2::3]:
+            assert reply is None or (isinstance(reply, ResponseError) and "OOM" in str(reply))
+
+    server.call("CONFIG", "SET", "maxmemory", 0)
+    assert (counter(server, "rescued") > 0) == (policy != "noeviction")
+    wait_until(lambda: server.call("EXISTS", *keys) == 50, "the locks to be written back")
+    assert [info(server, key)["holders"][0]["fence"] for key in keys] == fences
+    assert [server.call("PEXPIRETIME", key) for key in keys] == deadlines
+    replica.catch_up(server)
+    assert_same_data(server, replica)
+    assert not waiter.has_reply()
+    assert release(server, "ann", keys[0]) == 1
+    assert granted(waiter) == "bob"
+
+
+def test_commands_see_a_lock_before_it_is_written_back(server, replica):
+    fence = acquire(server, "ann", "SHARED")
+    acquire(server, "bob", "SHARED")
+    [report] = after_eviction(server, ("LOCK.INFO", "k"))
+    assert report is not None
+    assert after_eviction(server, request("cy")) == [None]
+    assert after_eviction(server, request("ann", "SHARED")) == [[b"ann", fence]]
+    assert after_eviction(server, ("LOCK.EXTEND", "k", "ann", "EX", 900)) == [1]
+    assert after_eviction(server, ("LOCK.RELEASE", "k", "bob")) == [1]
+    replica.catch_up(server)
+    assert owners(replica) == ["ann"]
+    assert_same_data(server, replica)
+
+
+def test_a_flush_also_takes_an_evicted_lock(server):
+    acquire(server, "ann")
+    _, (owner, _) = after_eviction(server, ("FLUSHALL",), request("bob"))
+    assert owner == b"bob"
+
+
+def test_swapping_databases_takes_an_evicted_lock_along(server):
+    acquire(server, "ann")
+    *_, reply = after_eviction(server, ("SWAPDB", 0, 1), ("SELECT", 1), request("bob"))
+    assert reply is None
+    assert acquire(server, "bob")
+
+
+def test_an_evicted_lock_displaces_a_set_nx_lock_but_no_data(server):
+    acquire(server, "ann")
+    acquire(server, "ann", key="data")
+    after_eviction(server, ("SET", "k", "old", "NX", "PX", 60_000), ("SET", "data", "kept"))
+    wait_until(lambda: server.call("TYPE", "k") != b"string")
+    assert owners(server) == ["ann"]
+    assert server.call("GET", "data") == b"kept"
+
+
+def test_an_ephemeral_lock_stays_so(server):
+    holder = server.connect()
+    acquire(holder, "ann", "EPHEMERAL")
+    waiter = enqueue(server, "bob")
+    after_eviction(server)
+    holder.close()
+    assert granted(waiter) == "bob"
+
+
+def test_a_deleted_lock_does_not_come_back_with_the_next_eviction_at_its_key(server):
+    acquire(server, "ann")
+    acquire(server, "ann", key="other")
+    server.call("DEL", "k")
+    server.call("SET", "k", "value")
+    [(owner, _)] = after_eviction(server, request("bob"))
+    assert owner == b"bob"
