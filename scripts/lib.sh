@@ -46,11 +46,6 @@ need_server() {
         ln -sf "$(command -v redis-check-rdb)" .tools/bin/redis-server
     fi
     export CACHEGUARD_SERVER="${CACHEGUARD_SERVER:-redis-server}"
-    version=$("$CACHEGUARD_SERVER" --version)
-    case $version in
-    *" v="[1-6].*) fail "cacheguard needs Redis 7.0 or later, but found: $version" \
-        "Set CACHEGUARD_SERVER to a newer redis-server or valkey-server." ;;
-    esac
 }
 
 # Build the library and set CACHEGUARD_MODULE to it, unless that already names one.
