@@ -94,9 +94,13 @@ impl Ctx {
 
     /// For timer tasks: in a command it would leave the caller in another database.
     pub fn select(&self, db: i32) {
+        assert!(self.try_select(db), "no database {db}");
+    }
+
+    /// As [`Ctx::select`], for a number from outside. False if there is no such database.
+    pub fn try_select(&self, db: i32) -> bool {
         // SAFETY: the context is live; the server checks the number.
-        let status = unsafe { api!(RedisModule_SelectDb(self.raw, db)) };
-        assert_eq!(status, OK, "no database {db}");
+        unsafe { api!(RedisModule_SelectDb(self.raw, db)) == OK }
     }
 
     #[inline]

@@ -39,6 +39,21 @@ impl Seen<'_> {
         }
     }
 
+    /// How many words the command has, its name included.
+    #[inline]
+    pub fn words(&self) -> usize {
+        // SAFETY: the filter is running.
+        unsafe { api!(RedisModule_CommandFilterArgsCount(self.raw)) as usize }
+    }
+
+    /// Adds a word at the end.
+    pub fn append(&mut self, word: &str) {
+        let word = std::mem::ManuallyDrop::new(OwnedStr::copy_of(word.as_bytes()));
+        let (at, word) = (self.words() as c_int, word.as_str().raw());
+        // SAFETY: the filter is running, and the server takes over the string.
+        unsafe { api!(RedisModule_CommandFilterArgInsert(self.raw, at, word)) };
+    }
+
     /// Has the server run another command with the same arguments.
     pub fn rename(&mut self, name: &'static str) {
         self.name = name.as_bytes();

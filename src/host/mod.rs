@@ -16,7 +16,6 @@ macro_rules! api {
 pub mod args;
 pub mod bus;
 pub mod call;
-pub mod cluster;
 pub mod codec;
 pub mod command;
 pub mod config;
