@@ -16,7 +16,7 @@ use host::memory::Allocator;
 #[cfg(any(test, fuzzing))]
 use std::alloc::System as Allocator;
 
-static FAMILIES: &[&Family] = &[&cache::FAMILY, &cbf::FAMILY];
+static FAMILIES: &[&Family] = &[&cache::FAMILY, &lock::FAMILY, &cbf::FAMILY];
 
 /// Sees every command on the server.
 #[inline]
