@@ -4,10 +4,11 @@ One command at a time has no target: it costs little but its system calls, whate
 """
 
 import random
+import time
 from dataclasses import replace
 
 from .cache_forms import STALE, STORE, TTL, Forms, key_name, key_names
-from .harness import DEPTH, Bench, Command, Commands, Target, at_most, cheapest, job
+from .harness import DEPTH, Bench, Command, Commands, Target, Wire, at_most, cheapest, job
 
 HALF = at_most(0.5)
 MANY_KEYS = 5_000_000
@@ -116,6 +117,13 @@ return 1
 """
 
 
+def finish_rehashing(wire: Wire) -> None:
+    wire.call("CONFIG", "SET", "hz", 500)
+    while b"rehashing target" in wire.call("DEBUG", "HTSTATS", 0):
+        time.sleep(1)
+    wire.call("CONFIG", "SET", "hz", 10)
+
+
 @job
 def many_keys(bench: Bench) -> None:
     """Five million keys."""
@@ -129,6 +137,7 @@ def many_keys(bench: Bench) -> None:
             wires[-1].send(("FCALL", function, 0, start, forms.value, *TTL, *options))
     for wire in wires:
         wire.read(len(starts))
+        finish_rehashing(wire)
     trial = Trial("5 million keys", plain, entries)
     trial.hits()
     trial.writes()
