@@ -1,0 +1,154 @@
+//! Finds the most-read keys of the last second, in fixed memory.
+//!
+//! Reads are sampled at random gaps, whose mean (the stride) follows the load: a quiet server
+//! counts every read and a busy one takes about 40,000 samples a second. A sample counts for as
+//! many reads as the stride.
+//!
+//! Samples go into a set-associative Space-Saving table. A key that is not there takes the place
+//! of the lowest rank in its set and inherits that rank, so no crowd of lukewarm keys can keep a
+//! hot one out. Rates come from the key's own samples alone, kept for each fifth of a second.
+
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Steady;
+use super::names::{self, MAX_KEY_BYTES};
+
+const SETS: usize = 96;
+const WAYS: usize = 8;
+
+const PERIOD_MS: Steady = 200;
+const PERIODS: usize = 5;
+const SAMPLES_PER_PERIOD: u32 = 8192;
+
+/// With fewer samples than this, a rate would be mostly luck.
+const MIN_SAMPLES: u64 = 8;
+
+#[derive(Default)]
+struct Set {
+    hashes: [u64; WAYS],
+    ranks: [u32; WAYS],
+    reads: [[u32; PERIODS]; WAYS],
+    names: [Vec<u8>; WAYS],
+}
+
+pub struct Detector {
+    sets: Vec<Set>,
+    seed: u64,
+    rng: SmallRng,
+    /// The number of the current period, counted from the start of the clock.
+    period: Steady,
+    /// Samples taken, and the reads that they stand for, in this period.
+    samples: u32,
+    reads: u32,
+    stride: u32,
+    /// The largest stride of each period.
+    strides: [u32; PERIODS],
+}
+
+impl Detector {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            sets: std::iter::repeat_with(Set::default).take(SETS).collect(),
+            seed,
+            rng: SmallRng::seed_from_u64(seed),
+            period: 0,
+            samples: 0,
+            reads: 0,
+            stride: 1,
+            strides: [1; PERIODS],
+        }
+    }
+
+    /// Counts a sampled read, and returns how many reads to skip before the next sample.
+    pub fn sample(&mut self, name: &[u8], now: Steady) -> u32 {
+        // The gap that led here was drawn with the stride as it was before this period began.
+        let weight = self.stride;
+        self.advance(now);
+        let source = names::source_of(name);
+        let name = source.as_deref().unwrap_or(name);
+        if name.len() <= MAX_KEY_BYTES {
+            self.count(name, weight);
+        }
+        self.reads = self.reads.saturating_add(weight);
+        self.samples += 1;
+        if self.samples > SAMPLES_PER_PERIOD && self.samples.is_multiple_of(SAMPLES_PER_PERIOD / 2)
+        {
+            self.set_stride(self.stride * 2);
+        }
+        self.rng.random_range(0..2 * self.stride - 1)
+    }
+
+    /// At most `count` keys with their reads a second, hottest first.
+    pub fn top(&mut self, count: usize, now: Steady) -> Vec<(&[u8], u64)> {
+        self.advance(now);
+        let window_ms = (PERIODS as Steady - 1) * PERIOD_MS + now % PERIOD_MS;
+        let stride = self.strides.into_iter().fold(1, u32::max);
+        let floor = MIN_SAMPLES * u64::from(stride - 1);
+        let mut keys: Vec<(&[u8], u64)> = (self.sets.iter())
+            .flat_map(|set| set.names.iter().zip(&set.reads))
+            .map(|(name, reads)| (&name[..], reads.iter().copied().map(u64::from).sum::<u64>()))
+            .filter(|&(_, reads)| reads > floor)
+            .map(|(name, reads)| (name, reads * 1000 / window_ms as u64))
+            .collect();
+        keys.sort_unstable_by_key(|&(name, rate)| (std::cmp::Reverse(rate), name));
+        keys.truncate(count);
+        keys
+    }
+
+    /// The memory in use.
+    pub fn bytes(&self) -> usize {
+        let names = self.sets.iter().flat_map(|set| &set.names);
+        size_of_val(&self.sets[..]) + names.map(Vec::capacity).sum::<usize>()
+    }
+
+    fn count(&mut self, name: &[u8], weight: u32) {
+        let hash = xxh3_64_with_seed(name, self.seed);
+        let column = self.column();
+        let set = &mut self.sets[hash as usize % SETS];
+        let way = set
+            .hashes
+            .iter()
+            .position(|&other| other == hash)
+            .unwrap_or_else(|| {
+                let way = (0..WAYS).min_by_key(|&way| set.ranks[way]).unwrap_or(0);
+                set.hashes[way] = hash;
+                set.reads[way] = [0; PERIODS];
+                set.names[way].clear();
+                set.names[way].reserve_exact(name.len());
+                set.names[way].extend_from_slice(name);
+                way
+            });
+        set.ranks[way] = set.ranks[way].saturating_add(weight);
+        set.reads[way][column] = set.reads[way][column].saturating_add(weight);
+    }
+
+    /// Forgets the periods that have left the window, and fits the stride to the last one.
+    fn advance(&mut self, now: Steady) {
+        let period = now / PERIOD_MS;
+        self.period = self.period.max(period - PERIODS as Steady);
+        while self.period < period {
+            self.period += 1;
+            let column = self.column();
+            for set in &mut self.sets {
+                for (rank, reads) in set.ranks.iter_mut().zip(&mut set.reads) {
+                    *rank -= rank.div_ceil(4);
+                    reads[column] = 0;
+                }
+            }
+            self.strides[column] = 1;
+            self.set_stride(self.reads / SAMPLES_PER_PERIOD + 1);
+            (self.samples, self.reads) = (0, 0);
+        }
+    }
+
+    fn set_stride(&mut self, stride: u32) {
+        self.stride = stride;
+        self.strides[self.column()] = stride;
+    }
+
+    fn column(&self) -> usize {
+        self.period as usize % PERIODS
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests that need no server.
+
+mod detection;
+mod formats;
+mod scenarios;
+mod world;
