@@ -2,19 +2,21 @@
 //!
 //! The API does not tell, so this reads CLIENT LIST. Commands that arrived after the wait show in
 //! `qbuf`. Those that came in its packet show there up to Redis 7.4, in `argv-mem` on Redis 8, and
-//! nowhere on Valkey. But a wait that was itself queued behind one cut short is known everywhere:
-//! the connection has sent nothing since.
+//! nowhere on Valkey. So on Valkey a connection that has once been seen to queue commands behind a
+//! wait is taken to do so from then on.
 
-use ahash::AHashMap;
+use ahash::AHashSet;
 
 use super::call::{Mode, Word};
 use super::{ClientId, Ctx, Global};
 
-/// For each connection whose wait was cut short, the bytes that it had sent by then.
-static SENT_AT_CUT: Global<AHashMap<ClientId, u64>> = Global::new(AHashMap::new);
+static MULTIPLEXING: Global<AHashSet<ClientId>> = Global::new(AHashSet::new);
 
 /// `own_bytes` is the length of the waiting command's words.
 pub(super) fn has_commands_queued(ctx: &Ctx, client: ClientId, own_bytes: usize) -> bool {
+    if MULTIPLEXING.get(ctx).contains(&client) {
+        return true;
+    }
     let words = [
         Word::Bytes(b"LIST"),
         Word::Bytes(b"ID"),
@@ -31,16 +33,14 @@ pub(super) fn has_commands_queued(ctx: &Ctx, client: ClientId, own_bytes: usize)
             .parse()
             .ok()
     };
-    let (sent, mut cuts) = (field("tot-net-in="), SENT_AT_CUT.get(ctx));
-    let queued = field("qbuf=") > Some(0)
-        || field("argv-mem=") > Some(own_bytes as u64)
-        || (sent.is_some() && sent.as_ref() == cuts.get(&client));
-    if let (true, Some(sent)) = (queued, sent) {
-        cuts.insert(client, sent);
+    let queued = field("qbuf=") > Some(0) || field("argv-mem=") > Some(own_bytes as u64);
+    let on_valkey = line.contains(" capa=");
+    if queued && on_valkey {
+        MULTIPLEXING.get(ctx).insert(client);
     }
     queued
 }
 
 pub(super) fn forget(ctx: &Ctx, client: ClientId) {
-    SENT_AT_CUT.get(ctx).remove(&client);
+    MULTIPLEXING.get(ctx).remove(&client);
 }

@@ -37,6 +37,8 @@ struct Timers {
     /// The server's timer and its time.
     armed: Option<(raw::RedisModuleTimerID, Millis)>,
     in_turn: bool,
+    /// Microseconds of work that this turn has left for the server to do after it.
+    charged: i64,
 }
 
 static TIMERS: Global<Timers> = Global::new(Timers::default);
@@ -63,6 +65,11 @@ pub fn cancel(ctx: &Ctx, id: TimerId) {
     if timers.gated.remove(&id).is_none() {
         timers.ungated.remove(&id);
     }
+}
+
+/// Counts work that a task leaves to the server against the running turn, if there is one.
+pub(super) fn charge(ctx: &Ctx, micros: i64) {
+    TIMERS.get(ctx).charged += micros;
 }
 
 impl Timers {
@@ -108,10 +115,10 @@ impl Timers {
 fn run_turn(ctx: &Ctx) {
     {
         let mut timers = TIMERS.get(ctx);
-        (timers.armed, timers.in_turn) = (None, true);
+        (timers.armed, timers.in_turn, timers.charged) = (None, true, 0);
     }
     let (started, gate_open) = (ctx.now_micros(), ctx.may_write());
-    while (0..TURN_MICROS).contains(&(ctx.now_micros() - started)) {
+    while (0..TURN_MICROS).contains(&(ctx.now_micros() - started + TIMERS.get(ctx).charged)) {
         let Some(task) = TIMERS.get(ctx).take_due(ctx.now(), gate_open) else {
             break;
         };
@@ -123,9 +130,23 @@ fn run_turn(ctx: &Ctx) {
     let head = |tasks: &BTreeMap<TimerId, Task>| tasks.keys().next().map(|id| id.due());
     let not_before = if gate_open { 0 } else { ctx.now() + RETRY };
     let gated = head(&timers.gated).map(|due| due.max(not_before));
-    if let Some(due) = gated.into_iter().chain(head(&timers.ungated)).min() {
-        timers.arm(ctx, due);
+    match gated.into_iter().chain(head(&timers.ungated)).min() {
+        // A timer set from a timer waits a millisecond at least. The event loop comes back at once.
+        // SAFETY: the callback takes no data.
+        Some(due) if due <= ctx.now() => unsafe {
+            api!(RedisModule_EventLoopAddOneShot(
+                Some(on_backlog),
+                null_mut()
+            ));
+        },
+        Some(due) => timers.arm(ctx, due),
+        None => {}
     }
+}
+
+unsafe extern "C" fn on_backlog(_: *mut c_void) {
+    // SAFETY: the event loop runs under the server's lock.
+    unsafe { Ctx::enter_detached(|ctx| TIMERS.get(ctx).arm(ctx, ctx.now())) };
 }
 
 unsafe extern "C" fn on_timer(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {

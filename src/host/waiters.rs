@@ -23,6 +23,9 @@ const SLOT_CHECK: Millis = 250;
 /// How often a waiting connection that holds something is checked for queued commands.
 const QUEUE_CHECK: Millis = 4;
 
+/// About what it costs the server to write a reply to a woken client, in microseconds.
+const REPLY_MICROS: i64 = 15;
+
 /// Rises with each wait, so a `BTreeMap` keyed by it is a queue.
 pub type WaiterId = u64;
 
@@ -79,7 +82,7 @@ pub fn block(
         let handle = api!(RedisModule_BlockClient(
             ctx.raw,
             Some(on_reply),
-            None,
+            Some(on_unblock),
             Some(on_free),
             0
         ));
@@ -108,7 +111,7 @@ pub fn block(
         } else {
             Millis::MAX
         },
-        timer: set_check(ctx, id, deadline.min(ctx.now() + QUEUE_CHECK)),
+        timer: set_check(ctx, id, deadline.min(next_queue_check(ctx.now()))),
     };
     waiters.by_handle.insert(handle, id);
     waiters.by_id.insert(id, waiter);
@@ -158,6 +161,7 @@ fn unblock(ctx: &Ctx, id: WaiterId, delivery: impl FnOnce(&Ctx, bool) + 'static)
     let waiter = waiters.by_id.remove(&id)?;
     waiters.by_handle.remove(&waiter.handle);
     timer::cancel(ctx, waiter.timer);
+    timer::charge(ctx, REPLY_MICROS);
     let delivery: Box<Delivery> = Box::new(Some(Box::new(delivery)));
     // SAFETY: the handle has just left the table, so it is unblocked once. `on_free` takes the box.
     unsafe {
@@ -170,21 +174,28 @@ fn unblock(ctx: &Ctx, id: WaiterId, delivery: impl FnOnce(&Ctx, bool) + 'static)
 }
 
 /// Ends a wait that its family has not answered.
-fn end(ctx: &Ctx, id: WaiterId, reply: fn(&Ctx)) {
+fn end(ctx: &Ctx, id: WaiterId, reply: fn(&Ctx)) -> Option<&'static Waiting> {
     let delivery = move |ctx: &Ctx, present| {
         if present {
             reply(ctx);
         }
     };
-    if let Some(waiter) = unblock(ctx, id, delivery) {
-        (waiter.family.left)(ctx, &waiter.place, id);
-    }
+    let waiter = unblock(ctx, id, delivery)?;
+    (waiter.family.left)(ctx, &waiter.place, id);
+    Some(waiter.family)
 }
 
 /// For a demotion, through which Valkey leaves clients blocked.
 pub(super) fn end_all(ctx: &Ctx) {
     let ids: Vec<_> = WAITERS.get(ctx).by_id.keys().copied().collect();
-    ids.into_iter().for_each(|id| end(ctx, id, reply_moved));
+    for id in ids {
+        end(ctx, id, reply_moved);
+    }
+}
+
+/// The same for all waiters, so that they share one turn of the timer.
+fn next_queue_check(now: Millis) -> Millis {
+    now - now % QUEUE_CHECK + QUEUE_CHECK
 }
 
 fn set_check(ctx: &Ctx, id: WaiterId, due: Millis) -> TimerId {
@@ -211,7 +222,7 @@ fn check(ctx: &Ctx, id: WaiterId) -> Option<fn(&Ctx)> {
         waiter.next_slot_check = now + SLOT_CHECK;
     }
     let next_queue_check = if holds {
-        now + QUEUE_CHECK
+        next_queue_check(now)
     } else {
         Millis::MAX
     };
@@ -259,15 +270,36 @@ unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, delivery: *mut c_void)
     }
 }
 
-/// The client has gone, or the server has answered it. The handle must still be unblocked.
+/// Ends a wait that the server is ending. The handle must still be unblocked.
+fn end_unanswered(
+    ctx: &Ctx,
+    handle: *mut raw::RedisModuleBlockedClient,
+) -> Option<&'static Waiting> {
+    let id = *WAITERS.get(ctx).by_handle.get(&handle)?;
+    end(ctx, id, |_| {})
+}
+
+/// The client has gone, or the server has given it an error.
 unsafe extern "C" fn on_disconnect(
     ctx: *mut raw::RedisModuleCtx,
     handle: *mut raw::RedisModuleBlockedClient,
 ) {
-    let leave = |ctx: &Ctx| {
-        let id = WAITERS.get(ctx).by_handle.get(&handle).copied();
-        id.map(|id| end(ctx, id, |_| {}))
-    };
     // SAFETY: the server holds its lock.
-    unsafe { Ctx::enter(ctx, leave) };
+    unsafe { Ctx::enter(ctx, |ctx| end_unanswered(ctx, handle)) };
+}
+
+/// CLIENT UNBLOCK, which acts as a timeout.
+unsafe extern "C" fn on_unblock(
+    ctx: *mut raw::RedisModuleCtx,
+    _: *mut *mut raw::RedisModuleString,
+    _: c_int,
+) -> c_int {
+    // SAFETY: the server holds its lock, and the context is that of a blocked client.
+    unsafe {
+        let handle = api!(RedisModule_GetBlockedClientHandle(ctx));
+        Ctx::enter(ctx, |ctx| {
+            end_unanswered(ctx, handle).map(|family| (family.timed_out)(ctx))
+        });
+    }
+    OK
 }
