@@ -111,10 +111,11 @@ impl Drop for Entry {
 }
 
 /// The state argument of CACHE.APPLY.
-pub fn encode_change(state: &State, set_ttl: bool) -> SmallVec<[u8; 96]> {
-    let mut bytes = SmallVec::new();
-    codec::encode_into(&(Entry::VERSION, set_ttl, state), &mut bytes);
-    bytes
+#[inline]
+pub fn encode_change(state: &State, set_ttl: bool) -> SmallVec<[u8; 256]> {
+    let mut bytes = [0; _];
+    let len = codec::encode_in(&(Entry::VERSION, set_ttl, state), &mut bytes);
+    SmallVec::from_buf_and_len(bytes, len)
 }
 
 pub fn decode_change(bytes: &[u8]) -> Result<(State, bool), Corrupt> {

@@ -17,13 +17,13 @@ static STATUSES: [(&str, Counter); 7] = [
 
 /// The status is a bulk string: some clients turn any simple string into `true`.
 #[inline]
-pub fn send(ctx: &Ctx, status: Status, value: Option<&[u8]>, token: Option<&str>) {
+pub fn send(ctx: &Ctx, status: Status, value: Option<&[u8]>, token: Option<&[u8]>) {
     let (word, counter) = &STATUSES[status as usize];
     counter.add(1);
     ctx.reply_array(3);
     ctx.reply_bytes(word);
     ctx.reply_bytes_or_nil(value);
-    ctx.reply_bytes_or_nil(token.map(str::as_bytes));
+    ctx.reply_bytes_or_nil(token);
 }
 
 pub fn report(info: &mut Info) {

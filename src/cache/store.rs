@@ -6,7 +6,7 @@ use super::entry::{APPLY, Entry, encode_change};
 use super::state::{Held, NEVER, State};
 use crate::host::call::Word;
 use crate::host::key::{Class, Found};
-use crate::host::{Ctx, Key, KeyMut, Millis, Str};
+use crate::host::{Ctx, Global, Key, KeyMut, Millis, OwnedStr, Str};
 
 pub type Events = &'static [(Class, &'static CStr)];
 
@@ -73,14 +73,16 @@ pub fn write(ctx: &Ctx, mut key: KeyMut<'_>, state: State, value: Option<Str<'_>
         && state.marks.is_empty();
     match value {
         Some(value) if plain => {
-            key.set_string(value);
-            key.expire_at(Some(expires_at));
+            static PXAT: Global<Option<OwnedStr>> = Global::new(|| None);
+            let mut pxat = PXAT.get(ctx);
+            let pxat = pxat.get_or_insert_with(|| OwnedStr::new(ctx, b"PXAT"));
+            key.set_string(value, expires_at);
             ctx.replicate(
                 c"SET",
                 &[
                     name,
                     Word::Str(value),
-                    Word::Bytes(b"PXAT"),
+                    Word::Str(pxat.as_str()),
                     Word::Int(expires_at),
                 ],
             );

@@ -14,7 +14,9 @@ use crate::host::args::MAX_DURATION;
 use crate::host::{Millis, codec};
 
 /// More than the longest record with its checksum.
-const MAX_BYTES: usize = 64;
+const MAX_BYTES: usize = 48;
+
+pub type Text = SmallVec<[u8; MAX_BYTES / 3 * 4]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
@@ -30,11 +32,13 @@ fn checksum(record: &[u8], key: &[u8]) -> [u8; 4] {
 }
 
 impl Token {
-    pub fn to_text(self, key: &[u8]) -> String {
-        let mut bytes = SmallVec::<[u8; MAX_BYTES]>::new();
-        codec::encode_into(&self, &mut bytes);
-        bytes.extend_from_slice(&checksum(&bytes, key));
-        BASE64.encode(bytes)
+    pub fn to_text(self, key: &[u8]) -> Text {
+        let (mut bytes, mut text) = ([0; MAX_BYTES], [0; _]);
+        let len = codec::encode_in(&self, &mut bytes);
+        let sum = checksum(&bytes[..len], key);
+        bytes[len..][..sum.len()].copy_from_slice(&sum);
+        let len = BASE64.encode_slice(&bytes[..len + sum.len()], &mut text);
+        Text::from_buf_and_len(text, len.expect("the buffer has room"))
     }
 
     /// `None` for text that is no token of this key.

@@ -18,11 +18,11 @@ pub enum Word<'a> {
     Int(i64),
 }
 
-/// Lends the words to `send` as the array and count of the API's `v` format.
+/// Lends the words to `send` as server strings.
 #[inline]
 pub(super) fn with_vector<T>(
     words: &[Word<'_>],
-    send: impl FnOnce(*mut *mut raw::RedisModuleString, usize) -> T,
+    send: impl FnOnce(&[*mut raw::RedisModuleString]) -> T,
 ) -> T {
     let mut made = SmallVec::<[OwnedStr; 8]>::new();
     let mut vector = SmallVec::<[*mut raw::RedisModuleString; 8]>::new();
@@ -38,7 +38,7 @@ pub(super) fn with_vector<T>(
         vector.push(string.as_str().raw());
         made.push(string);
     }
-    send(vector.as_mut_ptr(), vector.len())
+    send(&vector)
 }
 
 #[derive(Clone, Copy)]
@@ -62,14 +62,28 @@ impl Ctx {
     /// Sends a result to replicas and the AOF, in the selected database.
     #[inline]
     pub fn replicate(&self, command: &CStr, words: &[Word<'_>]) {
-        // SAFETY: the context is live, and the arguments match the format.
-        let status = with_vector(words, |vector, len| unsafe {
+        // SAFETY: the context is live, and the arguments match the format; spare ones are ignored.
+        let status = with_vector(words, |vector| unsafe {
+            let (ctx, command) = (self.raw, command.as_ptr());
+            // A letter for each word saves the reallocation that `v` costs.
+            let Some(format) = [c"", c"s", c"ss", c"sss", c"ssss"].get(vector.len()) else {
+                return api!(RedisModule_Replicate(
+                    ctx,
+                    command,
+                    c"v".as_ptr(),
+                    vector.as_ptr(),
+                    vector.len()
+                ));
+            };
+            let word = |at: usize| vector.get(at).copied().unwrap_or_default();
             api!(RedisModule_Replicate(
-                self.raw,
-                command.as_ptr(),
-                c"v".as_ptr(),
-                vector,
-                len
+                ctx,
+                command,
+                format.as_ptr(),
+                word(0),
+                word(1),
+                word(2),
+                word(3)
             ))
         });
         assert_eq!(
@@ -93,15 +107,15 @@ impl Ctx {
             Mode::Replicated => c"!v",
             Mode::UnlessFull => c"Mv",
         };
-        with_vector(words, |vector, len| {
+        with_vector(words, |vector| {
             // SAFETY: the context is live, the arguments match the format, and no value is borrowed.
             let reply = unsafe {
                 api!(RedisModule_Call(
                     self.raw,
                     command.as_ptr(),
                     format.as_ptr(),
-                    vector,
-                    len
+                    vector.as_ptr(),
+                    vector.len()
                 ))
             };
             if reply.is_null() {

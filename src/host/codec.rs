@@ -24,6 +24,13 @@ pub fn encode_into(record: &impl Serialize, out: &mut impl std::io::Write) {
         .expect("the buffer has room");
 }
 
+/// Writes the record at the start of a buffer that is known to be large enough, and gives its length.
+#[inline]
+pub fn encode_in(record: &impl Serialize, buffer: &mut [u8]) -> usize {
+    bincode::serde::encode_into_slice(record, buffer, bincode::config::standard())
+        .expect("the buffer has room")
+}
+
 pub fn encode(record: &impl Serialize) -> Vec<u8> {
     let mut out = Vec::with_capacity(64);
     encode_into(record, &mut out);

@@ -163,11 +163,32 @@ impl KeyMut<'_> {
         unsafe { self.pointer::<T>().as_mut() }
     }
 
-    /// Replaces whatever stands at the key, and its TTL.
+    /// Replaces whatever stands at the key.
     #[inline]
-    pub fn set_string(&mut self, value: Str<'_>) {
-        // SAFETY: the key is open for writing; the server takes a reference of its own.
-        self.replace(|key| unsafe { api!(RedisModule_StringSet(key, value.raw())) });
+    pub fn set_string(&mut self, value: Str<'_>, expires_at: Millis) {
+        /// Up to here a copy costs less than the server's removing and adding the key.
+        const COPIED: usize = 4096;
+        let bytes = value.bytes();
+        // SAFETY: the key is open for writing. Writing access unshares the string, so it does not
+        // overlap `bytes`. Of a string that it stores, the server takes a reference of its own.
+        unsafe {
+            let fits = self.kind() == raw::REDISMODULE_KEYTYPE_STRING
+                && bytes.len() <= COPIED
+                && bytes.len() == api!(RedisModule_ValueLength(self.raw));
+            if fits {
+                let start = api!(RedisModule_StringDMA(
+                    self.raw,
+                    &mut 0,
+                    raw::REDISMODULE_WRITE as c_int
+                ));
+                start
+                    .cast::<u8>()
+                    .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            } else {
+                self.replace(|key| api!(RedisModule_StringSet(key, value.raw())));
+            }
+        }
+        self.expire_at(Some(expires_at));
     }
 
     /// Replaces whatever stands at the key, and its TTL.

@@ -157,13 +157,13 @@ pub struct Aof(*mut raw::RedisModuleIO);
 impl Aof {
     pub fn emit(&mut self, command: &CStr, words: &[Word<'_>]) {
         // SAFETY: the stream is open during `rewrite`, and the arguments match the format.
-        with_vector(words, |vector, len| unsafe {
+        with_vector(words, |vector| unsafe {
             api!(RedisModule_EmitAOF(
                 self.0,
                 command.as_ptr(),
                 c"v".as_ptr(),
-                vector,
-                len
+                vector.as_ptr(),
+                vector.len()
             ));
         });
     }

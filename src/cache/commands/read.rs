@@ -78,6 +78,8 @@ pub static GETORLOAD: Command = Command {
 };
 
 fn locate_filter(mut args: Args<'_>) -> Option<usize> {
+    // Redis 8 and Valkey ask before each call, to prefetch keys. Most calls are too short for a FILTER.
+    args.all().get(5)?;
     args.optional_word()?;
     Some(options::read(&mut args).ok()?.filter?.key_position)
 }

@@ -26,7 +26,7 @@ fn a_token_is_bound_to_its_key_and_to_every_character() {
         deadline: i64::MAX,
         lifetime,
     };
-    let text = token.to_text(b"key").into_bytes();
+    let text = token.to_text(b"key");
     assert_eq!(Token::from_text(&text, b"key"), Some(token));
     assert_eq!(Token::from_text(&text, b"other"), None);
     for at in 0..text.len() {
