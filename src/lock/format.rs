@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! lock:    mode, then for each holder: fence, deadline, count, length of owner, owner
-//! change:  version, 0, mode, fence, deadline, count, owner
-//!          version, 1, time
+//! change:  version:1, kind:1, deadline:8, fence:8, count:4, permits:4, owner
+//!          version:1, kind:1, time:8
 //! ```
 //!
-//! Numbers are bincode's variable-length integers. A stored lock's version is its module type's.
+//! A lock's numbers are the codec's, and its version is its module type's. A change's are
+//! little-endian, with these widths in bytes.
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::fence;
@@ -18,6 +18,11 @@ use crate::host::Millis;
 use crate::host::codec::{self, Corrupt};
 
 pub const VERSION: u8 = 1;
+
+const LAPSE: u8 = 0;
+const EXCLUSIVE: u8 = 1;
+const SHARED: u8 = 2;
+const PERMITS: u8 = 3;
 
 pub fn encode(lock: &Lock) -> Vec<u8> {
     let mut out = codec::encode(&lock.mode);
@@ -58,6 +63,12 @@ fn check(owner: &[u8], mode: Mode, grant: Grant) -> Result<(), Corrupt> {
     valid.then_some(()).ok_or(Corrupt)
 }
 
+fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Corrupt> {
+    let (first, rest) = bytes.split_first_chunk().ok_or(Corrupt)?;
+    *bytes = rest;
+    Ok(*first)
+}
+
 /// A result for a replica to copy. Its size does not depend on the number of holders.
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
@@ -67,36 +78,55 @@ pub enum Change<'a> {
     Lapse(Millis),
 }
 
-#[derive(Serialize, Deserialize)]
-enum Header {
-    Hold(Mode, Grant),
-    Lapse(Millis),
-}
-
 impl<'a> Change<'a> {
-    pub fn encode(self) -> SmallVec<[u8; 96]> {
-        const LONGEST_HEADER: usize = 32;
-        let (header, owner) = match self {
-            Self::Hold(owner, mode, grant) => (Header::Hold(mode, grant), owner),
-            Self::Lapse(time) => (Header::Lapse(time), &[][..]),
-        };
-        let mut buffer = [0; 96];
-        let mut room = &mut buffer[..LONGEST_HEADER];
-        codec::encode_into(&(VERSION, header), &mut room);
-        let len = LONGEST_HEADER - room.len();
-        let mut out = SmallVec::from_buf_and_len(buffer, len);
-        out.extend_from_slice(owner);
-        out
+    /// Every grant pays for this, hence fixed offsets rather than the codec.
+    #[inline]
+    pub fn encode(self) -> SmallVec<[u8; 64]> {
+        let mut out = [0; 64];
+        (out[0], out[1]) = (VERSION, LAPSE);
+        match self {
+            Self::Lapse(time) => {
+                out[2..10].copy_from_slice(&time.to_le_bytes());
+                SmallVec::from_buf_and_len(out, 10)
+            }
+            Self::Hold(owner, mode, grant) => {
+                let (kind, permits) = match mode {
+                    Mode::Exclusive => (EXCLUSIVE, 0),
+                    Mode::Shared => (SHARED, 0),
+                    Mode::Permits(n) => (PERMITS, n),
+                };
+                out[1] = kind;
+                out[2..10].copy_from_slice(&grant.deadline.to_le_bytes());
+                out[10..18].copy_from_slice(&grant.fence.to_le_bytes());
+                out[18..22].copy_from_slice(&grant.count.to_le_bytes());
+                out[22..26].copy_from_slice(&permits.to_le_bytes());
+                let mut out = SmallVec::from_buf_and_len(out, 26);
+                out.insert_from_slice(26, owner);
+                out
+            }
+        }
     }
 
-    pub fn decode(bytes: &'a [u8]) -> Result<Self, Corrupt> {
-        match codec::decode_prefix(bytes)? {
-            ((VERSION, Header::Hold(mode, grant)), owner) => {
-                check(owner, mode, grant).map(|()| Self::Hold(owner, mode, grant))
-            }
-            ((VERSION, Header::Lapse(time)), []) => Ok(Self::Lapse(time)),
-            _ => Err(Corrupt),
+    pub fn decode(mut bytes: &'a [u8]) -> Result<Self, Corrupt> {
+        let [VERSION, kind] = take(&mut bytes)? else {
+            return Err(Corrupt);
+        };
+        let deadline = Millis::from_le_bytes(take(&mut bytes)?);
+        if kind == LAPSE && bytes.is_empty() {
+            return Ok(Self::Lapse(deadline));
         }
+        let grant = Grant {
+            deadline,
+            fence: i64::from_le_bytes(take(&mut bytes)?),
+            count: u32::from_le_bytes(take(&mut bytes)?),
+        };
+        let mode = match (kind, u32::from_le_bytes(take(&mut bytes)?)) {
+            (EXCLUSIVE, 0) => Mode::Exclusive,
+            (SHARED, 0) => Mode::Shared,
+            (PERMITS, n) => Mode::Permits(n),
+            _ => return Err(Corrupt),
+        };
+        check(bytes, mode, grant).map(|()| Self::Hold(bytes, mode, grant))
     }
 
     /// A hold displaces those that it cannot stand beside, so any changes leave a valid lock.

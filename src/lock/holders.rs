@@ -66,6 +66,7 @@ impl Holders {
     }
 
     /// Changes the hold of `owner`, if it has one. A hold whose count falls to 0 is removed.
+    #[inline]
     pub fn update<T>(&mut self, owner: &[u8], change: impl FnOnce(&mut Hold) -> T) -> Option<T> {
         match self {
             Self::One(only, hold) if only.as_slice() == owner => {
@@ -112,6 +113,7 @@ impl Holders {
     }
 
     /// The earliest and the latest deadline.
+    #[inline]
     pub fn deadlines(&self) -> Option<(Millis, Millis)> {
         match self {
             Self::None => None,

@@ -134,6 +134,7 @@ impl Hold {
 
 impl Lock {
     /// Decides a request. One that has others `ahead` of it succeeds only if it comes from a holder.
+    #[inline]
     pub fn acquire(
         &mut self,
         request: &Request,
@@ -167,7 +168,7 @@ impl Lock {
         };
         let grant = hold.grant();
         self.mode = request.mode;
-        self.holders.insert(request.owner.clone(), hold);
+        self.holders.insert(Owner::from_slice(&request.owner), hold);
         Ok(grant)
     }
 

@@ -90,7 +90,7 @@ pub fn apply(ctx: &Ctx, name: Str<'_>, change: Change<'_>) -> Result {
 }
 
 /// Lets the key last as long as its last hold. `new` is free unless the key had no lock.
-#[inline]
+#[inline(always)]
 fn store(mut key: KeyMut, new: Lock, deadlines: Option<(Millis, Millis)>, events: &mut Events) {
     if !new.holders.is_empty() {
         key.set_value(new);
@@ -178,8 +178,14 @@ impl Transaction<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn serve_queue(&mut self) {
+        if self.queue.is_some() {
+            self.advance();
+        }
+    }
+
+    fn advance(&mut self) {
         let Some(queue) = &mut self.queue else {
             return;
         };
