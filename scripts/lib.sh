@@ -36,11 +36,16 @@ need_packages() {
     $sudo sh -c "apt-get update -qq; DEBIAN_FRONTEND=noninteractive $install -qq" >/dev/null
 }
 
+# Install what the build needs, and any further packages in the same go.
+need_build_packages() {
+    need_packages gcc libc6-dev libclang-dev "$@"
+}
+
 # Set CACHEGUARD_SERVER to a server that can load the module.
 need_server() {
     if [ -z "${CACHEGUARD_SERVER:-}" ] && ! have redis-server; then
         # Debian's redis-server package is this same link, plus a service that takes port 6379.
-        need_packages redis-tools
+        need_build_packages redis-tools
         have redis-check-rdb || fail "Install Redis 7.0 or later, or set CACHEGUARD_SERVER."
         mkdir -p .tools/bin
         ln -sf "$(command -v redis-check-rdb)" .tools/bin/redis-server
@@ -52,7 +57,7 @@ need_server() {
 need_module() {
     [ -z "${CACHEGUARD_MODULE:-}" ] || return 0
     have cargo || fail "Install Rust 1.88 or later: https://rustup.rs"
-    need_packages gcc libc6-dev libclang-dev
+    need_build_packages
     cargo build --release --locked --lib
     CACHEGUARD_MODULE=$(realpath "${CARGO_TARGET_DIR:-target}/release/libcacheguard.so")
     export CACHEGUARD_MODULE
