@@ -16,11 +16,12 @@ use host::memory::Allocator;
 #[cfg(any(test, fuzzing))]
 use std::alloc::System as Allocator;
 
-static FAMILIES: &[&Family] = &[&cache::FAMILY, &lock::FAMILY, &cbf::FAMILY];
+static FAMILIES: &[&Family] = &[&cache::FAMILY, &lock::FAMILY, &cbf::FAMILY, &hot::FAMILY];
 
 /// Sees every command on the server.
 #[inline]
-fn observe(_ctx: &Ctx, command: &mut Seen<'_>) {
+fn observe(ctx: &Ctx, command: &mut Seen<'_>) {
+    hot::observe(ctx, command);
     cache::redirect_get(command);
 }
 
