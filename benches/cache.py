@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from .cache_forms import ORIGIN, STALE, STORE, Forms, key_name, key_names
-from .harness import Bench, Figure, at_most, cheapest, job, pooled
+from .harness import Bench, Contender, Figure, at_most, cheapest, job, pooled
 
 
 @job
@@ -25,11 +25,17 @@ def hit(bench: Bench) -> None:
 
 @job
 def write(bench: Bench) -> None:
-    """A jittered write over an existing value."""
-    forms = Forms(bench, bench.server())
-    ours, set_ex, *lua = bench.costs(forms.cache_set(), forms.set_ex(), *forms.lua_set())
-    bench.report("Jittered write", ours, set_ex, at_most(1.5))
-    bench.report("Jittered write", ours, cheapest(*lua), at_most(0.5))
+    """A jittered write, over a value and to a new key."""
+    forms = Forms(bench, bench.server(), key_names(5000))
+    fresh = [Contender(c.name, c.server, forms.deleted(), *c.steps) for c in forms.writes()]
+    for label, contenders in (
+        ("Jittered write, over a value of another length", forms.resizing(Forms.writes)),
+        ("Jittered write, over a value of the same length", forms.writes()),
+        ("Jittered write, to a new key", fresh),
+    ):
+        ours, set_ex, *lua = bench.costs(*contenders)
+        bench.report(label, ours, set_ex, at_most(1.5))
+        bench.report(label, ours, cheapest(*lua), at_most(0.5))
 
 
 @job
@@ -70,7 +76,8 @@ def entries(bench: Bench) -> None:
     bench.report("Hit, with STALE", hit, lua, at_most(0.5))
     bench.report("Read-only hit, with STALE", cache_get, lua_get, at_most(0.5))
     bench.report("Old reader", replace(filtered, name="GET of an entry"), get)
-    write, set_ex, *luas = bench.costs(ours.cache_set(*STALE), theirs.set_ex(), *theirs.lua_set())
+    _, *baselines = theirs.resizing(Forms.writes)
+    write, set_ex, *luas = bench.costs(*ours.resizing(Forms.entry_writes), *baselines)
     bench.report("Jittered write, with STALE", write, set_ex)
     bench.report("Jittered write, with STALE", write, cheapest(*luas), at_most(0.5))
 

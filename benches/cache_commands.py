@@ -161,8 +161,8 @@ def consistency(bench: Bench) -> None:
     against_lua(
         bench,
         "Jittered write, with VERSION",
-        forms.cache_set("VERSION", 7),
-        theirs.lua(write, TTL_MS, VERSION + forms.value, VERSION, expect=1),
+        forms.resizing(lambda f: [f.cache_set("VERSION", 7)])[0],
+        theirs.resizing(lambda f: f.lua(write, TTL_MS, VERSION + f.value, VERSION, expect=1)),
     )
 
 

@@ -6,7 +6,8 @@ at the key itself, so that DEL cancels it. They keep no counters and wake no wai
 """
 
 import random
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from tests.support import Server
 
@@ -68,6 +69,7 @@ class Forms:
     server: Server
     keys: list[str] = field(default_factory=lambda: key_names(10_000))
     value: bytes = b"v" * 100
+    paddings: tuple[bytes, bytes] = (b"more", b"")
 
     def commands(self, head: Command, tail: Command) -> Commands:
         return [(*head, key, *tail) for key in self.keys]
@@ -121,6 +123,19 @@ class Forms:
 
     def lua_set(self) -> list[Contender]:
         return self.lua(f"{STORE} return 1", TTL_MS, self.value, expect=1)
+
+    def writes(self) -> list[Contender]:
+        """The module's write, SET EX, and the Lua forms."""
+        return [self.cache_set(), self.set_ex(), *self.lua_set()]
+
+    def entry_writes(self) -> list[Contender]:
+        return [self.cache_set(*STALE)]
+
+    def resizing(self, writes: Callable[["Forms"], list[Contender]]) -> list[Contender]:
+        """The same writes with two lengths in turn, so that none can reuse the old value's room."""
+        first, second = (writes(replace(self, value=self.value + more)) for more in self.paddings)
+        pairs = zip(first, second, strict=True)
+        return [Contender(a.name, a.server, *a.steps, *b.steps, items=2) for a, b in pairs]
 
     def ending(self, name: str, *arguments: Argument) -> Step:
         """The command `name`, with each token that the step before was given."""

@@ -24,11 +24,9 @@ class Trial:
         self.target: Target | None = None if depth == 1 and len(plain.value) < 1000 else HALF
 
     def writes(self) -> None:
-        plain, entry, set_ex, *lua = self.bench.costs(
-            self.plain.cache_set(),
-            self.entries.cache_set(*STALE),
-            self.plain.set_ex(),
-            *self.plain.lua_set(),
+        entry, plain, set_ex, *lua = self.bench.costs(
+            *self.entries.resizing(Forms.entry_writes),
+            *self.plain.resizing(Forms.writes),
             depth=self.depth,
             rounds=self.rounds,
         )
@@ -64,7 +62,7 @@ class Trial:
 
 
 def all_paths(bench: Bench, label: str, count: int, size: int, depth: int) -> None:
-    plain, entries = (Forms(bench, bench.server(), key_names(count), b"v" * size) for _ in "12")
+    plain, entries = (Forms(bench, bench.server(), key_names(count), b"v" * size) for _ in range(2))
     trial = Trial(label, plain, entries, depth)
     trial.writes()
     trial.hits()
@@ -91,7 +89,7 @@ def durability(bench: Bench) -> None:
     """The cost to a primary that has a replica, or an AOF."""
     aof = {"appendonly": "yes", "appendfsync": "everysec", "auto_aof_rewrite_percentage": 0}
     for label, settings in ("With a replica", {}), ("With the AOF", aof):
-        plain, entries = (Forms(bench, bench.server(**settings), key_names(3000)) for _ in "12")
+        plain, entries = (Forms(bench, bench.server(**settings), key_names(3000)) for _ in range(2))
         if not settings:
             plain.server.replica()
             entries.server.replica()
@@ -127,7 +125,8 @@ def finish_rehashing(wire: Wire) -> None:
 @job
 def many_keys(bench: Bench) -> None:
     """Five million keys."""
-    plain, entries = Scattered(bench, bench.server()), Scattered(bench, bench.server())
+    paddings = b"more", b"and more"
+    plain, entries = (Scattered(bench, bench.server(), paddings=paddings) for _ in range(2))
     starts = range(0, MANY_KEYS, 10_000)
     wires = []
     for forms, options in (plain, ()), (entries, STALE):

@@ -6,12 +6,14 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from subprocess import CalledProcessError
 from typing import Any, TypeVar
 
 from tests.support import Server
 
 from .costs import Contender, Step, take_in_turn
 from .figures import Figure, Target
+from .profile import module_share
 from .report import Outcome, Row
 from .wire import Wire
 
@@ -81,6 +83,15 @@ class Bench(ExitStack):
         row = Row.of(label, figure, baseline, target)
         self.outcome.rows.append(row)
         print(f"    {row}", file=sys.stderr)
+
+    def report_share(self, label: str, contender: Contender) -> None:
+        """Adds a row for the share of the contender's CPU time that is in the module's own code."""
+        try:
+            share = module_share(contender, self.wire(contender.server), DEPTH)
+        except (FileNotFoundError, CalledProcessError):
+            self.note("The profile was not taken: `perf` is missing, or may not record here.")
+        else:
+            self.report(label, Figure("CPU samples in the module", share, "%"))
 
     def note(self, text: str) -> None:
         """Adds a line under the table, such as what was left unmeasured and why."""
