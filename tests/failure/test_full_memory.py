@@ -1,0 +1,31 @@
+"""A mixed load while other writers overfill the server, under each maxmemory-policy."""
+
+import pytest
+from redis import ResponseError
+
+from tests.failure.helpers import assert_at_rest
+from tests.failure.load import Load
+
+POLICIES = ["noeviction", "volatile-ttl"]
+POLICIES += [f"{keys}-{by}" for keys in ("allkeys", "volatile") for by in ("lru", "lfu", "random")]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_overfilling(server, replica, policy):
+    writer, refused = server.connect(), 0
+    with Load([server], may_fail=("OOM", "ERR no such filter")) as load:
+        load.progress(3)
+        limit = server.info("memory")["used_memory"] + 500_000
+        server.call("CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", limit)
+        for batch in range(8):
+            for n in range(20):
+                # Keys without a ttl leave the volatile policies nothing but the module's to evict.
+                ttl = ["EX", 6000] if n % 2 else []
+                reply = writer.send("SET", f"filler:{batch}:{n}", b"x" * 20_000, *ttl).reply()
+                refused += isinstance(reply, ResponseError)
+            load.progress(1, of={"write"})
+        assert refused + server.info("stats")["evicted_keys"] > 100
+        server.call("CONFIG", "SET", "maxmemory", 0)
+        load.progress(3, of={"write", "hit", "fill", "grant", "guarded read", "sync", "copy read"})
+    load.check()
+    assert_at_rest(server, replica)
