@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+import statistics
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import cycle
 
 import hiredis
 
@@ -144,13 +146,9 @@ def held(bench: Bench) -> None:
 class Queue:
     """A lock with `length` waiters. Each one that is served queues again."""
 
-    HAND_OVERS = 10
-
-    def __init__(self, bench: Bench, server: Server, length: int) -> None:
-        self.server, self.key, self.length = server, f"queue:{length}", length
-        self.control = bench.wire(server)
-        self.holder = b"first"
-        self.control.call(*acquire(self.key, self.holder))
+    def __init__(self, bench: Bench, server: Server, control: Wire, key: str, length: int) -> None:
+        self.server, self.control, self.key = server, control, key
+        [self.holder, _] = control.call("LOCK.ACQUIRE", key, "PX", LONG)
         self.waiters: deque[Wire] = deque()
         for _ in range(length):
             self.join(bench.wire(server))
@@ -161,26 +159,38 @@ class Queue:
         while self.control.call("LOCK.INFO", self.key)[-1] < len(self.waiters):
             pass
 
-    def round(self) -> float:
-        spent = 0
-        for _ in range(self.HAND_OVERS):
-            waiter = self.waiters.popleft()
-            start = cpu_ns(self.server)
-            self.control.call("LOCK.RELEASE", self.key, self.holder)
-            [(self.holder, _)] = waiter.read()
-            spent += cpu_ns(self.server) - start
-            self.join(waiter)
-        return spent / self.HAND_OVERS
+    def hand_over(self) -> int:
+        """The server's CPU time for one release and its two replies."""
+        waiter, start = self.waiters.popleft(), cpu_ns(self.server)
+        self.control.call("LOCK.RELEASE", self.key, self.holder)
+        [(self.holder, _)] = waiter.read()
+        spent = cpu_ns(self.server) - start
+        self.join(waiter)
+        return spent
 
 
 @job
 def long_queue(bench: Bench) -> None:
     """A release that hands over, with 10,000 waiters and with 10."""
-    server = bench.server(maxclients=11_000)
-    queues = [Queue(bench, server, length) for length in (10_000, 10)]
-    turns = [(f"{queue.length:,} waiters", queue.round) for queue in queues]
-    long, short = take_in_turn(turns, [server], 4 * bench.rounds)
+    server = bench.server(maxclients=12_000)
+
+    def turn(locks: int, length: int) -> Callable[[], float]:
+        control = bench.wire(server)
+        queues = cycle(
+            [Queue(bench, server, control, f"{locks}:{length}:{n}", length) for n in range(locks)]
+        )
+        return lambda: statistics.mean(next(queues).hand_over() for _ in range(10))
+
+    # Waking a connection that has long been idle costs more, whatever it waited for. With 100
+    # short queues taken in turn, the connections of both sides are out of the processor's caches.
+    turns = [
+        ("10,000 waiters", turn(1, 10_000)),
+        ("10 waiters on each of 100 locks", turn(100, 10)),
+        ("10 waiters on one lock", turn(1, 10)),
+    ]
+    long, short, warm = take_in_turn(turns, [server], 4 * bench.rounds)
     bench.report("Release and hand over", long, short, at_most(1))
+    bench.report("Release and hand over", long, warm)
 
 
 @job

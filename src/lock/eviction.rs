@@ -28,9 +28,9 @@ struct Evicted {
 
 static EVICTED: Global<Evicted> = Global::new(Evicted::default);
 
-/// Keeps the copy of a lock that is leaving its key, for an `evicted` event that may follow.
-pub fn note_unlinked(ctx: &Ctx, place: PlaceRef<'_>, lock: Lock) {
-    let copy = (!lock.holders.is_empty()).then(|| (place.to_place(), lock));
+/// Keeps a copy of a held lock that is leaving its key, for an `evicted` event that may follow.
+pub fn note_unlinked(ctx: &Ctx, place: PlaceRef<'_>, held: Option<&Lock>) {
+    let copy = held.map(|lock| (place.to_place(), lock.clone()));
     let last = &mut EVICTED.get(ctx).last_unlinked;
     if last.is_none() && copy.is_some() {
         timer::at_ungated(ctx, 0, |ctx| EVICTED.get(ctx).last_unlinked = None);
@@ -54,6 +54,9 @@ fn write_back_after(ctx: &Ctx, delay: Millis, place: Place) {
         let name = place.visit(ctx);
         let name = name.as_str();
         write_back_if(ctx, name, || ctx.serves(name));
+        if count(ctx) == 0 {
+            EVICTED.get(ctx).aside.shrink_to_fit();
+        }
     });
 }
 

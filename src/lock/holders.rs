@@ -1,10 +1,12 @@
 //! The holders of one lock, by owner and by deadline.
 //!
 //! A single holder is kept inline. More are kept in two trees, so that no step but listing them
-//! takes more than logarithmic time for each holder that it touches.
+//! takes more than logarithmic time for each holder that it touches. The trees are copied on
+//! write, because every deletion of a held lock clones it in case it is an eviction.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 
 use super::owner::Owner;
 use super::state::Hold;
@@ -15,7 +17,7 @@ pub enum Holders {
     #[default]
     None,
     One(Owner, Hold),
-    Many(Box<Crowd>),
+    Many(Arc<Crowd>),
 }
 
 #[derive(Clone, Default)]
@@ -77,6 +79,7 @@ impl Holders {
                 Some(result)
             }
             Self::Many(crowd) => {
+                let crowd = Arc::make_mut(crowd);
                 let hold = crowd.by_owner.get_mut(owner)?;
                 let before = hold.deadline;
                 let result = change(hold);
@@ -102,9 +105,9 @@ impl Holders {
     pub fn insert(&mut self, owner: Owner, hold: Hold) {
         match self {
             Self::None => *self = Self::One(owner, hold),
-            Self::Many(crowd) => crowd.insert(owner, hold),
+            Self::Many(crowd) => Arc::make_mut(crowd).insert(owner, hold),
             Self::One(..) => {
-                if let Self::One(first, its_hold) = mem::replace(self, Self::Many(Box::default())) {
+                if let Self::One(first, its_hold) = mem::replace(self, Self::Many(Arc::default())) {
                     self.insert(first, its_hold);
                 }
                 self.insert(owner, hold);
@@ -128,6 +131,7 @@ impl Holders {
         if self.deadlines().is_some_and(|(_, latest)| latest < now) {
             *self = Self::None;
         } else if let Self::Many(crowd) = self {
+            let crowd = Arc::make_mut(crowd);
             while let Some((_, owner)) = crowd.by_deadline.first().filter(|first| first.0 < now) {
                 crowd.remove(&owner.clone());
             }

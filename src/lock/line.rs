@@ -11,7 +11,7 @@ use crate::host::waiters::WaiterId;
 use crate::host::{ClientId, Millis};
 
 /// One hand-over serves about this many, so that a crowd of readers does not stall the server.
-pub const BATCH: usize = 64;
+pub const BATCH: usize = 24;
 
 #[derive(Default)]
 pub struct Line {

@@ -10,13 +10,13 @@ mod fence;
 pub mod format;
 mod holders;
 mod line;
-#[cfg(test)]
-mod model_test;
 pub mod options;
 mod owner;
 mod queues;
 mod state;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod value;
 

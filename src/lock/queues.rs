@@ -151,6 +151,9 @@ fn take_turn(ctx: &Ctx, place: &Place) {
         Some(queue) => {
             queue.cancel_timer(ctx);
             queues.remove(place);
+            if queues.is_empty() {
+                queues.shrink_to_fit();
+            }
         }
         None => {}
     }

@@ -2,8 +2,8 @@
 //!
 //! A transaction first brings the lock up to date: it writes back an evicted lock, removes the holds
 //! that ran out or were forfeited, and serves the queue. So no command can slip in ahead of a
-//! hand-over that the timer has not yet made. It then runs the command, serves the queue again,
-//! and stores the result. Each change is replicated as it is made.
+//! hand-over that the timer has not yet made. It then runs the command and stores the result.
+//! Each change is replicated as it is made.
 
 use std::cell::RefMut;
 use std::ffi::CStr;
@@ -60,7 +60,6 @@ pub fn transact<T>(
     transaction.lapse();
     transaction.serve_queue();
     let result = command(&mut transaction);
-    transaction.serve_queue();
     let deadlines = transaction.lock.holders.deadlines();
     drop(transaction);
     if !events.is_empty() {
@@ -154,6 +153,7 @@ impl Transaction<'_> {
         if released {
             self.ctx.replicate_verbatim();
             self.announce(c"lock.release");
+            self.serve_queue();
         }
         released
     }
@@ -163,6 +163,7 @@ impl Transaction<'_> {
             return false;
         };
         self.record(Change::Hold(owner, self.lock.mode, grant), c"lock.extend");
+        self.serve_queue();
         true
     }
 

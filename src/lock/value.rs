@@ -84,12 +84,14 @@ impl Stored for Lock {
 
     fn unlinked(&self, ctx: &Ctx, place: PlaceRef<'_>) {
         // Only a transaction empties a lock, and it serves the queue itself.
-        if self.holders.is_empty() {
+        let Some((_, latest)) = self.holders.deadlines() else {
             return;
+        };
+        let held = latest >= ctx.now();
+        if !held {
+            stats::EXPIRED.add(self.holders.len() as u64);
         }
-        let mut still_held = self.clone();
-        stats::EXPIRED.add(still_held.holders.lapse(ctx.now()) as u64);
-        eviction::note_unlinked(ctx, place, still_held);
+        eviction::note_unlinked(ctx, place, held.then_some(self));
         queues::wake(ctx, place);
     }
 }

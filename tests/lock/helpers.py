@@ -3,6 +3,8 @@
 from tests.support import as_map, text, wait_until
 
 LONG = 600_000
+# The middle command evicts every key, and the last takes the pressure off again.
+EVICT_ALL = [("CONFIG", "SET", "maxmemory", 1), ("PING",), ("CONFIG", "SET", "maxmemory", 0)]
 
 
 def request(owner, *options, key="k", ttl=LONG):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lock.helpers import LONG, acquire, enqueue, granted, info, owners, release
+from tests.lock.helpers import EVICT_ALL, LONG, acquire, enqueue, granted, info, owners, release
 from tests.support import Cluster, wait_until
 
 REDIRECTS = ("MOVED", "ASK", "TRYAGAIN", "UNBLOCKED")
@@ -15,8 +15,9 @@ def cluster():
 
 
 def hold(node, key):
+    """The digest covers the hold's deadline. The key's own TTL is relative in a MIGRATE."""
     [holder] = info(node, key)["holders"]
-    return holder["owner"], holder["fence"], node.call("PEXPIRETIME", key)
+    return holder["owner"], holder["fence"], node.connect().call("DEBUG", "DIGEST-VALUE", key)
 
 
 def assert_redirected(waiters):
@@ -61,6 +62,20 @@ def test_a_lock_that_has_left_a_migrating_slot_is_not_granted_again(cluster):
     assert granted(stayed) == "bob"
     cluster.move_slot("half", target)
     assert (owners(target, "half"), owners(target, "{half}stays")) == (["ann"], ["bob"])
+
+
+def test_a_lock_evicted_from_a_migrating_slot_is_written_back_and_moves(cluster):
+    source, slot = cluster.owner("evicted"), cluster.slot("evicted")
+    [target] = [node for node in cluster.primaries if node is not source]
+    acquire(source, "ann", key="evicted")
+    before = hold(source, "evicted")
+    admin = source.connect()
+    admin.call("CLUSTER", "SETSLOT", slot, "MIGRATING", target.connect().call("CLUSTER", "MYID"))
+    admin.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+    admin.send_all([*EVICT_ALL, ("DBSIZE",)])
+    assert [admin.read() for _ in range(4)][-1] == 0
+    wait_until(lambda: admin.call("CLUSTER", "COUNTKEYSINSLOT", slot) == 1)
+    assert hold(cluster.move_slot("evicted", target), "evicted") == before
 
 
 def test_a_failover_keeps_the_lock_and_ends_the_waits(cluster):

@@ -1,6 +1,7 @@
 """Locks through restarts, replication, write pauses and copies."""
 
 import random
+import struct
 import time
 
 import pytest
@@ -94,6 +95,19 @@ def test_a_failover_keeps_the_lock_and_ends_the_waits(server, replica):
     assert acquire(replica, "bob") is None
     assert release(replica, "ann") == 1
     assert acquire(replica, "bob") > fence
+
+
+def test_fences_rise_past_one_from_a_clock_that_is_ahead(server, replica, start_server):
+    ahead = (time.time_ns() + 3600 * 10**9) // 1000
+    change = struct.pack("<BBqqII", 1, 1, ahead // 1000, ahead, 1, 0) + b"ann"
+    server.call("LOCK.APPLY", "k", change)
+    restored = start_server()
+    restored.call("RESTORE", "k", LONG, server.call("DUMP", "k"))
+    release(server, "ann")
+    replica.catch_up(server)
+    replica.call("REPLICAOF", "NO", "ONE")
+    for node in (server, replica, restored):
+        assert acquire(node, "bob", key="other") == ahead + 1
 
 
 def test_a_hand_over_by_the_timer_reaches_the_replica_and_the_aof(start_server):

@@ -3,7 +3,17 @@
 import pytest
 from redis import ResponseError
 
-from tests.lock.helpers import acquire, counter, enqueue, granted, info, owners, release, request
+from tests.lock.helpers import (
+    EVICT_ALL,
+    acquire,
+    counter,
+    enqueue,
+    granted,
+    info,
+    owners,
+    release,
+    request,
+)
 from tests.support import assert_same_data, wait_until
 
 POLICIES = [
@@ -11,8 +21,6 @@ POLICIES = [
     "volatile-ttl",
     "noeviction",
 ]
-# The middle command evicts every key, and the last takes the pressure off again.
-EVICT_ALL = [("CONFIG", "SET", "maxmemory", 1), ("PING",), ("CONFIG", "SET", "maxmemory", 0)]
 
 
 def after_eviction(server, *commands):

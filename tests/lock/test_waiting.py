@@ -16,7 +16,7 @@ from tests.lock.helpers import (
     release,
     request,
 )
-from tests.support import readable
+from tests.support import readable, wait_until
 
 
 def test_waiters_are_served_in_order_with_no_barging(server):
@@ -196,6 +196,29 @@ def test_a_connection_whose_lock_has_ended_may_queue_commands_behind_a_wait(serv
     assert not pipelined.send("PING").has_reply(0.1)
     release(server, "ann")
     assert granted(pipelined) == "bob"
+
+
+def test_waits_that_end_leave_no_memory_behind(server):
+    connections = [server.connect() for _ in range(200)]
+
+    def wait_on_new_locks(prefix):
+        for n, connection in enumerate(connections):
+            key = f"{prefix}:{n}" + "x" * 1000
+            connection.send_all(
+                [request("ann", key=key, ttl=50), request("b", "WAIT", 5, key=key, ttl=1)]
+            )
+        for connection in connections:
+            connection.read(), connection.read()
+
+    def used():
+        memory = server.info("memory")
+        return memory["used_memory"] - memory["mem_clients_normal"]
+
+    wait_on_new_locks("warm")
+    before = used()
+    for round in range(20):
+        wait_on_new_locks(round)
+    wait_until(lambda: used() < before + 500_000, "4,000 queues to be freed")
 
 
 def test_waiters_past_the_limit_are_refused(server):

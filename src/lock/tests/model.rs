@@ -6,11 +6,12 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::fence::{self, Fences};
-use super::format::{self, Change};
-use super::line::{BATCH, Forfeit, Line, Step};
-use super::owner::{self, Owner};
-use super::state::{Grant, Lock, Mode, Moment, Refusal, Request};
+use super::moment;
+use crate::lock::fence::{self, Fences};
+use crate::lock::format::{self, Change};
+use crate::lock::line::{Forfeit, Line, Step};
+use crate::lock::owner::Owner;
+use crate::lock::state::{Grant, Lock, Mode, Moment, Refusal, Request};
 
 const MAX_HOLDERS: usize = 4;
 const MODES: [Mode; 5] = [
@@ -43,14 +44,6 @@ struct World<'a> {
     last_fence: i64,
     last_id: u64,
     seen: BTreeMap<&'static str, u32>,
-}
-
-fn moment(fences: &Fences, max_holders: usize) -> Moment<'_> {
-    Moment {
-        now_us: 1_700_000_000_000_000,
-        fences,
-        max_holders,
-    }
 }
 
 impl World<'_> {
@@ -329,34 +322,4 @@ fn random_clients_get_what_the_rules_promise() {
         seen.len() == 8 && seen.values().all(|&n| n > 100),
         "{seen:?}"
     );
-}
-
-#[test]
-fn a_crowd_of_readers_is_served_in_batches() {
-    let fences = Fences::new();
-    let at = moment(&fences, usize::MAX);
-    let (mut lock, mut line) = (Lock::default(), Line::default());
-    for id in 0..2 * BATCH + 1 {
-        let request = Request {
-            owner: owner::uuid(id as u128),
-            mode: Mode::Shared,
-            ttl: 1000,
-            reentrant: false,
-            ephemeral: false,
-            connection: 0,
-        };
-        line.join(id as u64, request);
-    }
-    for served in [BATCH, BATCH, 1] {
-        assert_eq!(line.next_turn(&lock, at), Some(at.now()));
-        assert_eq!(line.advance(&mut lock, at).len(), served);
-    }
-    assert_eq!(line.next_turn(&lock, at), None);
-}
-
-#[test]
-fn a_forged_fence_cannot_use_up_the_sequence() {
-    let fences = Fences::new();
-    fences.observe(fence::LIMIT - 1);
-    assert!(fences.draw(0) < fence::LIMIT - 1_000_000_000_000);
 }
