@@ -15,7 +15,7 @@ from ._cache import CacheCore, namer
 from ._guard import GuardCore
 from ._link import Job, Link, raw_connection
 from ._lock import Held, LockOptions, hold
-from ._options import Arg, Duration, Key, Options, Policy, Settings
+from ._options import Arg, Duration, Key, Options, Settings, policy_of
 
 Client = Redis | RedisCluster
 Id = TypeVar("Id")
@@ -91,7 +91,7 @@ class Cache:
 
         Raises what the loader raises, `Busy`, `Unavailable` or `RedisDown`.
         """
-        return cast(T, _run(self._core.get(key, loader, Policy(ttl, **options), item)))
+        return cast(T, _run(self._core.get(key, loader, policy_of(ttl, **options), item)))
 
     def get_or_load_many(
         self,
@@ -103,13 +103,13 @@ class Cache:
         **options: Unpack[Options],
     ) -> dict[Id, T]:
         """The values that exist, in the order of `ids`, with one query for the missing ones."""
-        return _run(self._core.get_many(ids, loader, Policy(ttl, **options), key))
+        return _run(self._core.get_many(ids, loader, policy_of(ttl, **options), key))
 
     def cached(
         self, key: str, ttl: Duration = 60, *, item: str | None = None, **options: Unpack[Options]
     ) -> Callable[[Callable[P, T]], Callable[P, T]]:
         """Makes a function the loader of `key`, a template such as "product:{product_id}"."""
-        policy = Policy(ttl, **options)
+        policy = policy_of(ttl, **options)
 
         def decorate(function: Callable[P, T]) -> Callable[P, T]:
             names = namer(function, key, item)

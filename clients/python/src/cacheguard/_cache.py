@@ -46,15 +46,24 @@ class CacheCore:
     async def get(
         self, key: Key, loader: Callable[[], Any], policy: Policy, item: Arg | None
     ) -> Any:
+        if policy.guard and item is None:
+            raise ValueError("guard needs item: the id to look for in it")
         name = self._link.encode(key)
 
         async def load(_: list[bytes]) -> dict[bytes, Any]:
             return {name: await self._link.result(loader())}
 
-        if policy.guard and item is None:
-            raise ValueError("guard needs item: the id to look for in it")
-        data = (await self._find({name: item}, load, policy))[name]
-        return None if data is None else self._codec.loads(data)
+        # A plain hit is the call that counts, so it goes around the code for many keys.
+        found: Found = {}
+        try:
+            if self._local or self._copies:
+                await self._read([name], policy, found)
+            elif (data := await self._link.call("CACHE.GET", name)) is not None:
+                return self._codec.loads(data)
+            await self._fetch({name: item}, load, policy, found)
+        except RedisDown as outage:
+            await self._loading.directly([name], load, outage, found)
+        return None if (data := found[name]) is None else self._codec.loads(data)
 
     async def get_many(
         self,
@@ -75,7 +84,12 @@ class CacheCore:
                 raise ValueError(f"the loader returned {strangers[0]!r}, which is not in ids")
             return {names[id_]: row for id_, row in rows.items()}
 
-        found = await self._find(items, load, policy)
+        found: Found = {}
+        try:
+            await self._read(list(items), policy, found)
+            await self._fetch(items, load, policy, found)
+        except RedisDown as outage:
+            await self._loading.directly(list(items), load, outage, found)
         return {
             id_: self._codec.loads(data)
             for id_, name in names.items()
@@ -105,21 +119,17 @@ class CacheCore:
             self._local.stop()
         await self._link.join()
 
-    async def _find(self, items: dict[bytes, Any], loader: Loader, policy: Policy) -> Found:
-        found: Found = {}
-        try:
-            await self._read(list(items), policy, found)
-            if len(found) < len(items):
-                missing = [key for key in items if key not in found]
-                if policy.guard:
-                    answers = await policy.guard._check([items[key] for key in missing])
-                    found |= {key: None for key, ok in zip(missing, answers, strict=True) if not ok}
-                    missing = [key for key in missing if key not in found]
-                await self._loading.fetch(missing, loader, policy, found)
-        except RedisDown as outage:
-            if missing := [key for key in items if key not in found]:
-                found |= await self._loading.directly(missing, loader, outage)
-        return found
+    async def _fetch(
+        self, items: dict[bytes, Any], loader: Loader, policy: Policy, found: Found
+    ) -> None:
+        """Finds the rest. The guard is asked apart from GETORLOAD, as it may be on another node."""
+        missing = [key for key in items if key not in found]
+        if missing and policy.guard:
+            answers = await policy.guard._check([items[key] for key in missing])
+            found |= {key: None for key, maybe in zip(missing, answers, strict=True) if not maybe}
+            missing = [key for key in missing if key not in found]
+        if missing:
+            await self._loading.fetch(missing, loader, policy, found)
 
     async def _read(self, keys: list[bytes], policy: Policy, found: Found) -> None:
         """Finds the fresh values with read-only commands, which a write pause does not hold up."""
@@ -165,9 +175,16 @@ def namer(
             if field is not None and re.split(r"[.\[]", field)[0] not in signature.parameters:
                 raise ValueError(f"{{{field}}} is not a parameter of {function.__name__}")
 
+    parameters = list(signature.parameters)
+    plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
+
     def names(*args: Any, **kwargs: Any) -> tuple[str, str | None]:
-        call = signature.bind(*args, **kwargs)
-        call.apply_defaults()
-        return key.format_map(call.arguments), item and item.format_map(call.arguments)
+        if plain and len(args) == len(parameters):  # The usual call, without the cost of `bind`.
+            arguments = dict(zip(parameters, args, strict=True))
+        else:
+            call = signature.bind(*args, **kwargs)
+            call.apply_defaults()
+            arguments = call.arguments
+        return key.format_map(arguments), item and item.format_map(arguments)
 
     return names

@@ -77,7 +77,7 @@ class GuardCore:
 
     async def _check(self, items: list[Arg]) -> list[bool]:
         if monotonic() >= self._next_check:
-            self._next_check = float("inf")
+            self._next_check = monotonic() + 60  # or until this check has ended
             self._link.spawn("a guard's rebuild", self._repair())
         answers = await self._ask("CBF.MEXISTS", *items)
         return [True] * len(items) if answers is None else [bool(answer) for answer in answers]

@@ -32,7 +32,7 @@ class Copies:
     async def read(self, keys: list[bytes]) -> dict[bytes, bytes]:
         """The values of those keys that a copy has."""
         if monotonic() >= self._next_survey:
-            self._next_survey = float("inf")
+            self._next_survey = monotonic() + 60  # or until this survey has ended
             self._link.spawn("the search for hot keys", self._survey())
         chosen = {key: random.choice(names) for key in keys if (names := await self._names(key))}
         try:

@@ -24,6 +24,7 @@ Job = Coroutine[Any, Any, object]
 
 POLL = 0.05
 POOL_PATIENCE = 5.0
+FAILOVER_PATIENCE = 3.0
 
 _OUTAGES = (
     exceptions.ConnectionError,
@@ -136,7 +137,8 @@ class Link(ABC):
     async def wait(self, command: Command, deadline: float, done: Callable[[Any], object]) -> Any:
         """Repeats the command, in WAITs under the socket timeout, until `done` or the deadline."""
         # Left to route GETORLOAD itself, redis-py asks a server for the keys of every call.
-        node, interrupted = self.node_of(command[1]), False
+        node = self.node_of(command[1])
+        give_up: float | None = None
         while True:
             left = max(0.0, deadline - monotonic())
             may_block = self._wait_slots.acquire(blocking=False)
@@ -144,17 +146,20 @@ class Link(ABC):
                 wait = millis("wait", min(left, self._longest_wait)) if may_block else 0
                 reply = await self.call(*command, "WAIT", wait, node=node)
             except RedisDown:
-                if interrupted:
+                if give_up is None:
+                    give_up = min(deadline, monotonic() + FAILOVER_PATIENCE)
+                elif monotonic() >= give_up:
                     raise
                 # A failover ends every wait. Let the client find the new primary.
-                node, interrupted = None, True
+                node = None
+                await self.sleep(POLL)
                 continue
             finally:
                 if may_block:
                     self._wait_slots.release()
             if done(reply) or monotonic() >= deadline:
                 return reply
-            interrupted = False
+            give_up = None
             if not may_block:
                 await self.sleep(min(left, random.uniform(POLL / 2, POLL)))
 

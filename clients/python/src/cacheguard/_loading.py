@@ -41,15 +41,18 @@ class Loading:
                 raise Busy(f"{first!r} was not loaded within {policy.wait} s")
             replies = {first: reply} | await self._ask(rest, policy)
 
-    async def directly(self, keys: list[bytes], loader: Loader, outage: RedisDown) -> Found:
-        """Loads without Redis, if the limit allows."""
+    async def directly(
+        self, keys: list[bytes], loader: Loader, outage: RedisDown, found: Found
+    ) -> None:
+        """Loads the rest without Redis, if the limit allows."""
+        keys = [key for key in keys if key not in found]
         if not self._direct_loads.acquire(blocking=False):
             raise outage
         try:
             rows = await loader(keys)
         finally:
             self._direct_loads.release()
-        return {key: self._encode(rows.get(key)) for key in keys}
+        found |= {key: self._encode(rows.get(key)) for key in keys}
 
     async def _ask(self, keys: list[bytes], policy: Policy) -> dict[bytes, Any]:
         commands = [("CACHE.GETORLOAD", key, *policy.read_args) for key in keys]

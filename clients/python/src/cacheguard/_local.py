@@ -103,6 +103,8 @@ class FirstLevel:
     async def _listen(self, name: str, node: Any) -> None:
         connection = self._link.connection(node)
         try:
+            # Only an explicit connect asks Sentinel for the address.
+            await self._link.result(connection.connect())
             me = await self._ask(connection, "CLIENT", "ID")
             tracking = ("ON", "REDIRECT", me, "BCAST", "PREFIX", self._prefix)
             await self._ask(connection, "CLIENT", "TRACKING", *tracking)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 if TYPE_CHECKING:
@@ -137,6 +138,10 @@ class Policy:
             *timed("LEASE", "lease", lease),
             *(origin.args() if origin else ()),
         )
+
+
+# Checking the same options on every hit would add to its cost.
+policy_of: Callable[..., Policy] = lru_cache(maxsize=256)(Policy)
 
 
 def value_args(ttl: Duration, jitter: int | None, stale: Duration | None) -> tuple[Arg, ...]:

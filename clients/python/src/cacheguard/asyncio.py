@@ -13,7 +13,7 @@ from ._cache import CacheCore, namer
 from ._guard import GuardCore, Items
 from ._link import Job, Link, raw_connection
 from ._lock import Held, LockOptions, hold
-from ._options import Arg, Duration, Key, Options, Policy, Settings
+from ._options import Arg, Duration, Key, Options, Settings, policy_of
 
 __all__ = ["Cache", "Guard", "lock"]
 
@@ -75,7 +75,7 @@ class Cache:
         item: Arg | None = None,
         **options: Unpack[Options],
     ) -> T:
-        return cast(T, await self._core.get(key, loader, Policy(ttl, **options), item))
+        return cast(T, await self._core.get(key, loader, policy_of(ttl, **options), item))
 
     async def get_or_load_many(
         self,
@@ -86,12 +86,12 @@ class Cache:
         key: Callable[[Id], Key] | None = None,
         **options: Unpack[Options],
     ) -> dict[Id, T]:
-        return await self._core.get_many(ids, loader, Policy(ttl, **options), key)
+        return await self._core.get_many(ids, loader, policy_of(ttl, **options), key)
 
     def cached(
         self, key: str, ttl: Duration = 60, *, item: str | None = None, **options: Unpack[Options]
     ) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]:
-        policy = Policy(ttl, **options)
+        policy = policy_of(ttl, **options)
 
         def decorate(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
             names = namer(function, key, item)
