@@ -1,0 +1,1 @@
+"""A small product service. Each caching pattern is a file of its own."""

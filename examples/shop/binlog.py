@@ -1,0 +1,65 @@
+"""Invalidation from the binlog: covers SQL typed by hand, and writers that die after their commit.
+
+The position is saved in Redis, after each transaction's invalidations. If a restart of Redis loses
+the last of those, it loses the position with them, and they are sent again. That is harmless,
+because a key refuses a version lower than it has seen.
+"""
+
+from contextlib import closing
+from typing import Any
+
+from pymysqlreplication import BinLogStreamReader
+from pymysqlreplication.event import HeartbeatLogEvent, XidEvent
+from pymysqlreplication.row_event import DeleteRowsEvent, UpdateRowsEvent, WriteRowsEvent
+
+from .caching import cache, guard, key, redis
+from .database import ADDRESS
+from .worker import keep_running
+
+POSITION = "binlog:position"
+BEGINNING = "binlog.000001 4"
+
+
+def invalidate(event: Any) -> None:
+    for change in event.rows:
+        row = change.get("after_values") or change["values"]
+        if isinstance(event, WriteRowsEvent):
+            if not row["guarded"]:
+                guard.add(row["id"], commit=lambda: None)
+            # The event can come before the row is visible, and a null has no version to refuse.
+            cache.invalidate(key(row["id"]), version=row["version"], again=1)
+        elif isinstance(event, UpdateRowsEvent):
+            cache.invalidate(key(row["id"]), version=row["version"])
+        else:
+            cache.invalidate(key(row["id"]), version=row["version"] + 1)
+
+
+def follow() -> None:
+    position = str(redis.get(POSITION) or BEGINNING)
+    file, offset = position.split()
+    stream = BinLogStreamReader(
+        dict(ADDRESS),
+        server_id=2,
+        log_file=file,
+        log_pos=int(offset),
+        resume_stream=True,
+        blocking=True,
+        slave_heartbeat=1,
+        only_schemas=["shop"],
+        only_tables=["products"],
+        only_events=[WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent, XidEvent, HeartbeatLogEvent],
+        enable_logging=False,
+    )
+    with closing(stream):
+        for event in stream:
+            if not isinstance(event, (XidEvent, HeartbeatLogEvent)):
+                invalidate(event)
+            elif (redis.get(POSITION) or BEGINNING) != position:
+                return  # Redis has gone back in time. Start again from where it is.
+            elif isinstance(event, XidEvent):
+                position = f"{stream.log_file} {stream.log_pos}"
+                redis.set(POSITION, position)
+
+
+if __name__ == "__main__":
+    keep_running(follow)

@@ -1,0 +1,17 @@
+"""Cache-aside: a reader loads what is missing, and a writer invalidates after it commits."""
+
+from .caching import OPTIONS, TTL, cache, key
+from .database import Product, find_products, transaction
+
+
+def page(ids: list[int]) -> list[Product]:
+    """One query, for only those products that nobody has cached or is loading."""
+    return list(cache.get_or_load_many(ids, find_products, TTL, key=key, **OPTIONS).values())
+
+
+def rename(product_id: int, name: str) -> bool:
+    with transaction() as sql:
+        found = sql.execute("UPDATE products SET name = %s WHERE id = %s", [name, product_id])
+    # This also cancels a load that read the old name and has not stored it yet.
+    cache.invalidate(key(product_id))
+    return bool(found)
