@@ -33,8 +33,12 @@ def test_a_row_of_waits_gives_way_to_the_fill_behind_them(server, shared):
     assert shared.connection.read() == 1
 
 
-def test_a_wait_gives_way_to_a_fill_in_the_same_packet(server, shared, request):
-    if server.is_valkey:
+@pytest.mark.parametrize("seen_before", [True, False])
+def test_a_wait_gives_way_to_a_fill_in_the_same_packet(server, shared, request, seen_before):
+    if seen_before:
+        test_a_row_of_waits_gives_way_to_the_fill_behind_them(server, shared)
+        shared("DEL k")
+    elif server.is_valkey:
         reason = "Valkey does not show commands that came in the packet of a blocked one"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     token = shared.lease("k", "LEASE 600000")
