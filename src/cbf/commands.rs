@@ -34,13 +34,12 @@ fn key_and_items<'a, const MANY: bool>(args: &mut Args<'a>) -> Result<(Str<'a>, 
     Ok((key, items))
 }
 
-/// Starts the reply of such a command, and returns the bytes of the items to answer for.
+/// Starts the reply of such a command. One flag for each item must follow.
 #[inline]
-fn reply_for<'a, const MANY: bool>(ctx: &Ctx, items: &[Str<'a>]) -> impl Iterator<Item = &'a [u8]> {
+fn begin_reply<const MANY: bool>(ctx: &Ctx, items: &[Str<'_>]) {
     if MANY {
         ctx.reply_array(items.len());
     }
-    items.iter().map(|item| item.bytes())
 }
 
 pub static RESERVE: Command = Command {
@@ -158,10 +157,10 @@ fn add<const MANY: bool>(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let resting = retry_at.get() != 0 && ctx.now() < retry_at.get();
     let mut allowance = Allowance::new(limit, if resting { 0 } else { u32::MAX }, &has_memory);
 
-    let reply = |new| ctx.reply_flag(new);
+    begin_reply::<MANY>(ctx, items);
     value
         .filter
-        .add_each(reply_for::<MANY>(ctx, items), &mut allowance, reply);
+        .add_each(items, &mut allowance, |new| ctx.reply_flag(new));
     if allowance.consulted {
         let new_layers = allowance.new_layers;
         Change::Add { limit, new_layers }.replicate(ctx, name, items);
@@ -194,10 +193,10 @@ fn delete<const MANY: bool>(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (name, items) = key_and_items::<MANY>(&mut args)?;
     let mut key = ctx.write(name);
     let value = store::filter_mut(&mut key)?;
-    let items = reply_for::<MANY>(ctx, items);
+    begin_reply::<MANY>(ctx, items);
     // The primary sends only the deletes that it made, so the state of the guard here is no matter.
     if value.is_loading() && !ctx.is_replay() {
-        items.for_each(|_| ctx.reply_flag(false));
+        items.iter().for_each(|_| ctx.reply_flag(false));
         return Ok(());
     }
     let mut changed = false;
@@ -236,9 +235,11 @@ fn exists<const MANY: bool>(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (name, items) = key_and_items::<MANY>(&mut args)?;
     let key = ctx.read(name);
     let value = store::filter(&key)?;
-    let items = reply_for::<MANY>(ctx, items);
+    begin_reply::<MANY>(ctx, items);
     if value.is_loading() {
-        items.for_each(|_| ctx.reply_flag(true));
+        items.iter().for_each(|_| ctx.reply_flag(true));
+    } else if let [item] = items {
+        ctx.reply_flag(value.filter.contains(item.bytes()));
     } else {
         value
             .filter

@@ -6,80 +6,95 @@
 /// The membership bits of a cell, and so the most counters it can have.
 pub const CELL_BITS: usize = 128;
 
-/// The usual code, in the low 63 bits of a word: for each counter, its extra in zeros, then a one.
-/// That is one bit for each increment, and 1, 3, 1 reads `1_100_1` from the right.
+/// The usual code: one bit for each increment, in the low 63 bits of a word.
+///
+/// The first bits say of each counter whether it is above 1. The next say of each of *those* whether
+/// it is above 2, and so on: from the right, the counters 1, 3, 2 read `0_01_110`. So the bit that
+/// continues a one is found by counting the ones below it, and most counters are a single zero.
 pub mod unary {
-    pub const BITS: u64 = 63;
+    const BITS: u32 = 63;
 
-    /// Whether one more increment fits.
-    #[inline]
-    pub fn has_room(word: u64) -> bool {
-        word >> (BITS - 1) == 0
+    /// A cell's word, and the number of counters in it.
+    #[derive(Clone, Copy)]
+    pub struct Code {
+        pub word: u64,
+        pub counters: u32,
     }
 
-    /// Adds one to the counter of `rank`, or puts a `new` counter of 1 before it.
-    #[inline]
-    pub fn increment(word: u64, rank: u32, new: bool) -> u64 {
-        let at = start(word, rank);
-        word + (word >> at << at) + (u64::from(new) << at)
-    }
+    impl Code {
+        /// Whether one more increment fits.
+        #[inline(always)]
+        pub fn has_room(self) -> bool {
+            self.counters + self.word.count_ones() < BITS
+        }
 
-    /// Takes one from the counter of `rank`, and tells whether that was its last.
-    #[inline]
-    pub fn decrement(word: u64, rank: u32) -> (u64, bool) {
-        let at = start(word, rank);
-        let below = word & ((1 << at) - 1);
-        (word >> at >> 1 << at | below, word >> at & 1 == 1)
-    }
+        /// Adds one to the counter of `rank`, or puts a `new` counter of 1 before it.
+        #[inline(always)]
+        pub fn increment(self, rank: u32, new: bool) -> u64 {
+            let mut end = rank;
+            while !new & self.is_one(end) {
+                end = self.next(end);
+            }
+            let word = self.word | u64::from(!new) << end;
+            let zero = std::hint::select_unpredictable(new, end, self.next(end));
+            word + (word >> zero << zero)
+        }
 
-    pub fn extra(word: u64, rank: u32) -> u32 {
-        (word >> start(word, rank)).trailing_zeros()
-    }
+        /// Takes one from the counter of `rank`, and tells whether that was its last.
+        #[inline(always)]
+        pub fn decrement(self, rank: u32) -> (u64, bool) {
+            let (mut last_one, mut end) = (0, rank);
+            while self.is_one(end) {
+                (last_one, end) = (1 << end, self.next(end));
+            }
+            let word = self.word ^ last_one;
+            (word - (word >> end << end >> 1), last_one == 0)
+        }
 
-    pub fn decode(mut word: u64, extras: &mut [u32]) {
-        for extra in extras {
-            *extra = word.trailing_zeros();
-            word >>= *extra + 1;
+        pub fn extra(self, rank: u32) -> u32 {
+            let (mut extra, mut at) = (0, rank);
+            while self.is_one(at) {
+                (extra, at) = (extra + 1, self.next(at));
+            }
+            extra
+        }
+
+        /// Whether the code fits its word, and each of its ones belongs to a counter.
+        pub fn is_valid(self) -> bool {
+            let mut ones = self.word;
+            let mut len = self.counters;
+            while ones != 0 && ones.trailing_zeros() < len {
+                (ones, len) = (ones & (ones - 1), len + 1);
+            }
+            ones == 0 && len <= BITS
+        }
+
+        #[inline(always)]
+        fn is_one(self, at: u32) -> bool {
+            self.word >> at & 1 == 1
+        }
+
+        #[inline(always)]
+        fn next(self, at: u32) -> u32 {
+            self.counters + (self.word & ((1 << at) - 1)).count_ones()
         }
     }
 
     /// The word for these counters, if they fit.
     pub fn encode(extras: &[u32]) -> Option<u64> {
         let bits: u64 = extras.iter().map(|&extra| u64::from(extra) + 1).sum();
-        let push = |word: u64, &extra: &u32| (word << 1 | 1) << extra;
-        (bits <= BITS).then(|| extras.iter().rev().fold(0, push))
-    }
-
-    /// Where the counter of `rank` starts: just past that many ones. Finds the byte by comparing
-    /// all eight running totals at once, then looks the rest up.
-    #[inline]
-    fn start(word: u64, rank: u32) -> u32 {
-        const BYTES: u64 = u64::MAX / 255;
-        let word = word << 1 | 1;
-        let pairs = word - (word >> 1 & (0x55 * BYTES));
-        let nibbles = (pairs & (0x33 * BYTES)) + (pairs >> 2 & (0x33 * BYTES));
-        let totals = ((nibbles + (nibbles >> 4)) & (0x0f * BYTES)).wrapping_mul(BYTES);
-        let passed = ((u64::from(rank) | 0x80) * BYTES - totals) & (0x80 * BYTES);
-        let shift = ((passed >> 7).wrapping_mul(BYTES) >> 53) as u32 & 56;
-        let left = rank - u32::from((totals << 8 >> shift) as u8);
-        shift + u32::from(NTH_ONE[usize::from((word >> shift) as u8)][left as usize & 7])
-    }
-
-    /// The positions of the ones in each byte.
-    static NTH_ONE: [[u8; 8]; 256] = {
-        let mut table = [[0; 8]; 256];
-        let mut byte = 0;
-        while byte < 256 {
-            let (mut rest, mut n) = (byte, 0);
-            while rest != 0 {
-                table[byte][n] = rest.trailing_zeros() as u8;
-                rest &= rest - 1;
-                n += 1;
-            }
-            byte += 1;
+        if bits > BITS.into() {
+            return None;
         }
-        table
-    };
+        let (mut word, mut at) = (0, 0);
+        for level in 0..extras.iter().copied().max().unwrap_or(0) {
+            for &extra in extras {
+                word |= u64::from(extra > level) << at;
+                at += u32::from(extra >= level);
+            }
+        }
+        Some(word)
+    }
 }
 
 /// The code for a cell that outgrows its word: a record of binary numbers, each `width` bits wide.
@@ -107,6 +122,17 @@ pub mod packed {
             bits |= record[word + 1] << (64 - shift);
         }
         bits as u32 & largest(width)
+    }
+
+    /// Moves the counters from `rank` on up by one place. The record has room for that.
+    pub fn insert_zero(record: &mut [u64], width: usize, rank: usize) {
+        let (first, shift) = (rank * width / 64, rank * width % 64);
+        let (mut stays, mut carry) = ((1 << shift) - 1, 0);
+        for word in &mut record[first..] {
+            let moves = *word & !stays;
+            *word = *word & stays | moves << width | carry;
+            (stays, carry) = (0, moves >> (64 - width));
+        }
     }
 
     /// Flips `bits` in the counter of `rank`.

@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::layer::Layer;
 use super::page::{LINE_BYTES, SPILL_WORD_BYTES};
 use super::sizing::{self, Shape};
+use crate::host::memory::with_popcount;
 
 pub const ERROR_RATES: RangeInclusive<f64> = 1e-9..=0.5;
 pub const MAX_CAPACITY: u64 = 1 << 40;
@@ -28,8 +29,9 @@ pub const MAX_BYTES: u64 = 64 << 30;
 const ALWAYS_DOUBLES: u32 = 16;
 /// The least capacity of an added layer, so that a tiny filter does not grow a line at a time.
 const MIN_GROWTH: u64 = 64;
-/// Items are hashed and their lines fetched this many at a time, so that the cache misses overlap.
-const BATCH: usize = 32;
+/// How many items have their lines fetched together. A write fetches twice as much for each.
+const READ_BATCH: usize = 64;
+const WRITE_BATCH: usize = 16;
 /// The filter's own struct, and the value around it.
 const BASE_BYTES: u64 = 96;
 
@@ -153,7 +155,7 @@ impl Filter {
         rates.fold(0.0, |any, rate| any + rate * (1.0 - any))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, item: &[u8]) -> bool {
         self.holder(self.hash(item)).is_some()
     }
@@ -166,81 +168,85 @@ impl Filter {
     }
 
     /// Tells `answer`, for each item, whether it may be a member.
-    #[inline]
-    pub fn contains_each<'a>(
-        &self,
-        mut items: impl Iterator<Item = &'a [u8]>,
-        mut answer: impl FnMut(bool),
-    ) {
-        let mut buffer = [0; BATCH];
-        while let Some(hashes) = self.fetch(&mut items, &mut buffer, false) {
-            for &hash in hashes {
+    #[inline(always)]
+    pub fn contains_each(&self, items: &[impl AsRef<[u8]>], mut answer: impl FnMut(bool)) {
+        let mut buffer = [0; READ_BATCH];
+        for items in items.chunks(READ_BATCH) {
+            for &hash in self.fetch(items, &mut buffer, false) {
                 answer(self.holder(hash).is_some());
             }
         }
     }
 
     /// Counts each item, and tells `answer` whether it was certainly new.
-    #[inline]
-    pub fn add_each<'a>(
+    #[inline(always)]
+    pub fn add_each(
         &mut self,
-        mut items: impl Iterator<Item = &'a [u8]>,
+        items: &[impl AsRef<[u8]>],
         allowance: &mut Allowance,
         mut answer: impl FnMut(bool),
     ) {
-        let mut buffer = [0; BATCH];
-        while let Some(hashes) = self.fetch(&mut items, &mut buffer, true) {
-            for &hash in hashes {
-                answer(self.add(hash, allowance));
-            }
-        }
+        let mut buffer = [0; WRITE_BATCH];
+        with_popcount(
+            #[inline(always)]
+            || {
+                for items in items.chunks(WRITE_BATCH) {
+                    for &hash in self.fetch(items, &mut buffer, true) {
+                        answer(self.add(hash, allowance));
+                    }
+                }
+            },
+        );
     }
 
     /// Takes one count from each item, and tells `answer` whether there was one to take.
-    #[inline]
-    pub fn remove_each<'a>(
-        &mut self,
-        mut items: impl Iterator<Item = &'a [u8]>,
-        mut answer: impl FnMut(bool),
-    ) {
-        let mut buffer = [0; BATCH];
-        while let Some(hashes) = self.fetch(&mut items, &mut buffer, true) {
-            for &hash in hashes {
-                answer(self.remove(hash));
-            }
-        }
+    #[inline(always)]
+    pub fn remove_each(&mut self, items: &[impl AsRef<[u8]>], mut answer: impl FnMut(bool)) {
+        let mut buffer = [0; WRITE_BATCH];
+        with_popcount(
+            #[inline(always)]
+            || {
+                for items in items.chunks(WRITE_BATCH) {
+                    for &hash in self.fetch(items, &mut buffer, true) {
+                        answer(self.remove(hash));
+                    }
+                }
+            },
+        );
     }
 
-    #[inline]
+    #[inline(always)]
     fn hash(&self, item: &[u8]) -> u64 {
         xxh3_64_with_seed(item, self.settings.seed)
     }
 
-    /// Hashes the next batch of items, if there is one, and starts to fetch their lines.
-    #[inline]
-    fn fetch<'a, 'b>(
+    /// Hashes a batch of items and starts to fetch their lines. In a large filter each misses the cache
+    /// and the TLB, and the processor overlaps those misses only if the fetches come close together.
+    #[inline(always)]
+    fn fetch<'b>(
         &self,
-        items: &mut impl Iterator<Item = &'a [u8]>,
-        hashes: &'b mut [u64; BATCH],
+        items: &[impl AsRef<[u8]>],
+        buffer: &'b mut [u64],
         counters_too: bool,
-    ) -> Option<&'b [u64]> {
-        let mut len = 0;
+    ) -> &'b [u64] {
+        let hashes = &mut buffer[..items.len()];
         for (hash, item) in hashes.iter_mut().zip(items) {
-            *hash = self.hash(item);
-            for (n, layer) in self.layers.iter().rev().enumerate() {
-                layer.prefetch(*hash, counters_too && n == 0);
-            }
-            len += 1;
+            *hash = self.hash(item.as_ref());
         }
-        (len > 0).then_some(&hashes[..len])
+        for (age, layer) in self.layers.iter().rev().enumerate() {
+            for &hash in &*hashes {
+                layer.prefetch(hash, counters_too && age == 0);
+            }
+        }
+        hashes
     }
 
-    #[inline]
+    #[inline(always)]
     fn holder(&self, hash: u64) -> Option<usize> {
         self.layers.iter().position(|layer| layer.contains(hash))
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, hash: u64, allowance: &mut Allowance) -> bool {
         let newest = self.layers.len() - 1;
         let mut older = self.layers[..newest].iter();
@@ -258,7 +264,7 @@ impl Filter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, hash: u64) -> bool {
         let Some(layer) = self.holder(hash) else {
             return false;

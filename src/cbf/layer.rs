@@ -4,7 +4,7 @@
 //! `n` bits set with a chance of exactly `(n / 512) ^ probes`, and the layer keeps the sum of those
 //! chances as a whole number, which is the same on every machine and after every reload.
 
-use super::page::{LINE_BITS, LINE_BYTES, Line, PAGE_LINES, Page, Resize};
+use super::page::{LINE_BITS, LINE_BYTES, Line, PAGE_LINES, Page, Resize, spare_words};
 use super::sizing::{self, MAX_PROBES, Shape};
 
 /// A chance of 1, as a whole number.
@@ -67,11 +67,11 @@ impl Layer {
     /// out because every platform must reach the same sum.
     pub fn bytes(lines: u64) -> u64 {
         let pages = lines.div_ceil(PAGE_LINES as u64);
-        96 + 48 * pages + LINE_BYTES * lines + 8 * Page::spare_words(lines) as u64
+        96 + 48 * pages + LINE_BYTES * lines + 8 * spare_words(lines) as u64
     }
 
     /// The length of the first page that is missing.
-    #[inline]
+    #[inline(always)]
     pub fn next_page_lines(&self) -> Option<usize> {
         let present = (self.pages.len() * PAGE_LINES) as u64;
         (present < self.shape.lines)
@@ -95,13 +95,13 @@ impl Layer {
         self.chances == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, hash: u64, counters_too: bool) {
         let (page, line) = self.locate(hash);
         self.pages[page].prefetch(line, counters_too);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, hash: u64) -> bool {
         let (page, line) = self.locate(hash);
         let line = self.pages[page].line(line);
@@ -118,7 +118,7 @@ impl Layer {
 
     /// Counts the item and tells whether it is new. With `keep_budget`, a new item that could take
     /// the layer past its error budget is left out, and the answer is `None`.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, hash: u64, keep_budget: bool, resize: Resize) -> Option<bool> {
         let (page, line) = self.locate(hash);
         let before = set_bits(self.pages[page].line(line));
@@ -127,68 +127,63 @@ impl Layer {
         if keep_budget && others + self.chance(at_worst) > self.budget && !self.contains(hash) {
             return None;
         }
-        let page = &mut self.pages[page];
-        let mut after = before;
-        for bit in probes(hash, self.shape) {
-            after += usize::from(page.increment(line, bit, resize));
-        }
+        let after = before + self.pages[page].increment(line, probes(hash, self.shape), resize);
         self.chances = others + self.chance(after);
         self.items = self.items.saturating_add(1);
         Some(after > before)
     }
 
     /// Uncounts an item that the layer contains, unless all its counters are saturated.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, hash: u64, resize: Resize) -> bool {
         let (page, line) = self.locate(hash);
         let page = &mut self.pages[page];
         let before = set_bits(page.line(line));
-        let (mut after, mut removed) = (before, false);
-        for bit in probes(hash, self.shape) {
-            if let Some(cleared) = page.decrement(line, bit, resize) {
-                after -= usize::from(cleared);
-                removed = true;
-            }
-        }
-        self.chances -= self.chance(before) - self.chance(after);
-        self.items = self.items.saturating_sub(removed.into());
-        removed
+        let Some(cleared) = page.decrement(line, probes(hash, self.shape), resize) else {
+            return false;
+        };
+        self.chances -= self.chance(before) - self.chance(before - cleared);
+        self.items = self.items.saturating_sub(1);
+        true
     }
 
     /// The item's page, and its line in that page.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, hash: u64) -> (usize, usize) {
         let line = ((u128::from(hash) * u128::from(self.shape.lines)) >> 64) as usize;
         (line / PAGE_LINES, line % PAGE_LINES)
     }
 
-    #[inline]
+    #[inline(always)]
     fn chance(&self, set_bits: usize) -> u128 {
         CHANCE[usize::from(self.shape.probes)][set_bits].into()
     }
 }
 
-#[inline]
+#[inline(always)]
 fn set_bits(line: &Line) -> usize {
     line.iter().map(|word| word.count_ones() as usize).sum()
 }
 
-/// The item's bits in its line: nine fresh bits each, from a SplitMix64 stream seeded with the hash.
+/// The item's bits in its line: nine fresh bits each, from a stream of draws seeded with the hash.
 /// Double hashing has too few patterns in so small a space to reach low error rates.
-#[inline]
+#[inline(always)]
 fn probes(hash: u64, shape: Shape) -> impl Iterator<Item = usize> {
-    let (mut state, mut pool, mut left) = (hash, 0, 0);
+    const BITS: u32 = LINE_BITS.ilog2();
+    let mut state = hash;
+    // The bits not yet used, under a one that marks their end.
+    let mut draw = move || {
+        state = state.wrapping_add(0xa076_1d64_78bd_642f);
+        let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
+        (product >> 64) as u64 ^ product as u64 | 1 << 63
+    };
+    let mut pool = draw();
     (0..shape.probes).map(move |_| {
-        if left == 0 {
-            state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-            pool = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-            pool = (pool ^ pool >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-            pool ^= pool >> 31;
-            left = u64::BITS / LINE_BITS.ilog2();
+        if pool == 1 {
+            pool = draw();
         }
         let bit = pool as usize % LINE_BITS;
-        pool >>= LINE_BITS.ilog2();
-        left -= 1;
+        pool >>= BITS;
         bit
     })
 }

@@ -15,7 +15,7 @@ use crate::host::codec::{self, Corrupt};
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::key::Class;
 use crate::host::syntax::{Arg, KEY};
-use crate::host::{Args, Ctx, KeyMut, Result, Str};
+use crate::host::{Args, Ctx, Error, KeyMut, Result, Str};
 
 /// The variant's number is the format's version: a new form is a new variant, at the end.
 #[derive(Serialize, Deserialize)]
@@ -76,7 +76,7 @@ fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
             create(key, plan, reservation.guard);
         }
         Change::Add { limit, new_layers } => {
-            let items = args.words("item")?.iter().map(|item| item.bytes());
+            let items = args.words("item")?;
             let mut allowance = Allowance::new(limit.min(MAX_BYTES), new_layers, &|_| true);
             store::filter_mut(&mut key)?
                 .filter
@@ -120,6 +120,10 @@ pub static DISTRUST: Command = Command {
 
 fn distrust(ctx: &Ctx, mut args: Args<'_>) -> Result {
     args.end()?;
+    // It names no key, so key permissions could not keep a client from other users' guards.
+    if !ctx.is_replay() {
+        return Err(Error::new("CBF.DISTRUST is taken only from a primary or the AOF"));
+    }
     guard::distrust_all();
     ctx.replicate_verbatim();
     ctx.reply_ok();

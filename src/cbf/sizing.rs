@@ -17,6 +17,9 @@ const FILL: f64 = 0.285;
 /// What the average layer has used of its error budget when it reaches capacity.
 const USED_AT_CAPACITY: f64 = 5.0 / 6.0;
 
+/// The most that a layer risks having, at capacity, a line that takes the rest of its budget.
+const UNLUCKY: f64 = 1e-4;
+
 /// A layer's geometry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
@@ -54,11 +57,14 @@ pub fn shape(capacity: u64, budget: f64) -> Shape {
     let probes = (1..MAX_PROBES)
         .find(|&probes| power(FILL, probes) <= target)
         .unwrap_or(MAX_PROBES);
-    // A layer of few lines is often unlucky in how its items fall, so it also gets three
-    // standard deviations of room.
+    // Items fall unevenly, so the budget must also cover three standard deviations. At low error
+    // rates that is not enough, as one crowded line can outweigh all the others.
     let fits = |lines: u64| {
-        let (mean, variance) = line_error(capacity as f64 / lines as f64, probes);
-        mean <= target && mean + 3.0 * (variance / lines as f64).sqrt() <= budget
+        let lines = lines as f64;
+        let line = LineError::new(capacity as f64 / lines, probes, (budget - target) * lines);
+        line.mean <= target
+            && line.mean + 3.0 * (line.variance / lines).sqrt() <= budget
+            && line.crowded * lines <= UNLUCKY
     };
     let mut too_few = capacity / 256;
     let mut lines = too_few + 1;
@@ -80,21 +86,35 @@ pub fn shape(capacity: u64, budget: f64) -> Shape {
     }
 }
 
-/// The mean and variance of a line's error rate when it holds a Poisson number of items.
-fn line_error(load: f64, probes: u8) -> (f64, f64) {
-    let clear_after_item = power(1.0 - 1.0 / LINE_BITS as f64, probes);
-    let (mut odds, mut clear) = (1.0, 1.0);
-    let (mut total, mut sum, mut squares) = (1.0, 0.0, 0.0);
-    for items in 1..(load + 8.0 * load.sqrt()) as u32 + 40 {
-        odds *= load / f64::from(items);
-        clear *= clear_after_item;
-        let error = power(1.0 - clear, probes);
-        total += odds;
-        sum += odds * error;
-        squares += odds * error * error;
+/// The error rate of a line that holds a Poisson number of items.
+struct LineError {
+    mean: f64,
+    variance: f64,
+    /// The chance that it is above a threshold.
+    crowded: f64,
+}
+
+impl LineError {
+    fn new(load: f64, probes: u8, threshold: f64) -> Self {
+        let clear_after_item = power(1.0 - 1.0 / LINE_BITS as f64, probes);
+        let (mut odds, mut clear) = (1.0, 1.0);
+        let (mut total, mut sum, mut squares, mut above) = (1.0, 0.0, 0.0, 0.0);
+        for items in 1..(load + 8.0 * load.sqrt()) as u32 + 40 {
+            odds *= load / f64::from(items);
+            clear *= clear_after_item;
+            let error = power(1.0 - clear, probes);
+            total += odds;
+            sum += odds * error;
+            squares += odds * error * error;
+            above += if error > threshold { odds } else { 0.0 };
+        }
+        let mean = sum / total;
+        Self {
+            mean,
+            variance: (squares / total - mean * mean).max(0.0),
+            crowded: above / total,
+        }
     }
-    let mean = sum / total;
-    (mean, (squares / total - mean * mean).max(0.0))
 }
 
 fn power(base: f64, exponent: u8) -> f64 {

@@ -93,3 +93,19 @@ pub fn prefetch(word: &u64) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
+
+/// Runs `work`, whose inlined code then counts bits with one instruction. Rust's x86-64 target does
+/// not assume that instruction, and takes a dozen.
+#[inline(always)]
+pub fn with_popcount(work: impl FnOnce()) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("popcnt") {
+        #[target_feature(enable = "popcnt")]
+        fn run(work: impl FnOnce()) {
+            work();
+        }
+        // SAFETY: the processor has the feature.
+        return unsafe { run(work) };
+    }
+    work();
+}

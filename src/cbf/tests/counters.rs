@@ -1,5 +1,7 @@
 //! A page against an array of plain counters.
 
+use std::iter::once;
+
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use crate::cbf::page::{LINE_BITS, Page};
@@ -24,11 +26,14 @@ fn a_page_counts_exactly_as_it_fills_spills_and_empties() {
                 let (line, bit) = (rng.random_range(0..lines), rng.random_range(0..bits));
                 let count = &mut exact[line][bit];
                 if rng.random_bool(share_of_adds) {
-                    assert_eq!(page.increment(line, bit, resize), *count == 0);
+                    assert_eq!(
+                        page.increment(line, once(bit), resize),
+                        usize::from(*count == 0)
+                    );
                     *count += 1;
                 } else {
-                    let expected = (*count > 0).then_some(*count == 1);
-                    assert_eq!(page.decrement(line, bit, resize), expected);
+                    let expected = (*count > 0).then_some(usize::from(*count == 1));
+                    assert_eq!(page.decrement(line, once(bit), resize), expected);
                     *count = count.saturating_sub(1);
                 }
             }
@@ -48,8 +53,8 @@ fn a_counter_at_its_maximum_saturates_and_keeps_its_bit() {
     let mut page = Page::decode(words.map(u64::to_le_bytes).as_flattened(), 1).unwrap();
     assert_eq!(page.count(0, 0), Some(1 << 32));
 
-    page.increment(0, 0, &mut |_, _| true);
+    page.increment(0, once(0), &mut |_, _| true);
     assert_eq!(page.count(0, 0), None);
-    assert_eq!(page.decrement(0, 0, &mut |_, _| true), None);
+    assert_eq!(page.decrement(0, once(0), &mut |_, _| true), None);
     assert_eq!((page.line(0)[0], page.spilled_words()), (1, 0));
 }

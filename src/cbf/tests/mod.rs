@@ -28,11 +28,7 @@ fn bytes_of(items: impl IntoIterator<Item = u64>) -> Vec<[u8; 8]> {
 }
 
 fn add_with(filter: &mut Filter, items: impl IntoIterator<Item = u64>, allowance: &mut Allowance) {
-    filter.add_each(
-        bytes_of(items).iter().map(|item| &item[..]),
-        allowance,
-        |_| {},
-    );
+    filter.add_each(&bytes_of(items), allowance, |_| {});
 }
 
 fn add_within(filter: &mut Filter, items: impl IntoIterator<Item = u64>, limit: u64) {
@@ -51,7 +47,7 @@ fn add(filter: &mut Filter, items: impl IntoIterator<Item = u64>) {
 fn remove(filter: &mut Filter, items: impl IntoIterator<Item = u64>) -> usize {
     let mut removed = 0;
     let count = |done| removed += usize::from(done);
-    filter.remove_each(bytes_of(items).iter().map(|item| &item[..]), count);
+    filter.remove_each(&bytes_of(items), count);
     removed
 }
 

@@ -23,7 +23,7 @@ fn a_filter_reaches_its_capacity_within_its_error_rate() {
     let (mut filters, mut grown) = (0, 0);
     for rate in RATES {
         for capacity in [1, 5, 30, 41, 100, 1000, 10_000] {
-            for seed in 0..10 {
+            for seed in 0..25 {
                 let [fixed, scaling] = [0, 2].map(|expansion| {
                     let mut filter = reserve(rate, capacity, expansion, seed);
                     add(&mut filter, 0..capacity);
