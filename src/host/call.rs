@@ -125,6 +125,16 @@ impl Ctx {
         })
     }
 
+    /// Whether SET would be refused now. Being over the limit does not say so, since eviction may
+    /// only have paused; so the server is asked, with a write of no bytes to a key that it serves.
+    #[inline]
+    pub fn memory_is_full(&self, key: Str<'_>) -> bool {
+        let nothing = [Word::Str(key), Word::Int(0), Word::Bytes(b"")];
+        self.over_memory_limit()
+            && (self.call(Mode::UnlessFull, c"SETRANGE", &nothing))
+                .is_err_and(|refusal| refusal.kind() == io::ErrorKind::StorageFull)
+    }
+
     /// Whether this node serves the key now. Opening a key does not check, so a timer task asks
     /// first, behind the gate.
     pub fn serves(&self, key: Str<'_>) -> bool {

@@ -2,15 +2,13 @@
 //!
 //! None is `deny-oom`: the server would refuse it unseen, and its waiters would stall.
 
-use std::io::ErrorKind;
-
 use super::VERSION_ARG;
 use crate::cache::leases::Ending;
 use crate::cache::options::{BACKOFF, Options, VERSION};
 use crate::cache::token::Token;
 use crate::cache::{driver, entry, settings};
 use crate::host::args::{EX, PX};
-use crate::host::call::{Mode, Word};
+
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::info::Counter;
 use crate::host::syntax::{Arg, KEY, TTL};
@@ -41,7 +39,7 @@ pub static FILL: Command = Command {
 fn fill(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (name, token, value) = (args.word("key")?, args.word("token")?, args.word("value")?);
     let options = Options::parse(&mut args, &[EX, PX, VERSION])?;
-    let room = !memory_is_full(ctx, name);
+    let room = !ctx.memory_is_full(name);
     let ending = Ending::Loaded {
         null: false,
         ttl: options.ttl,
@@ -64,7 +62,7 @@ fn absent(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let ttl = Options::parse(&mut args, &[EX, PX])?
         .ttl
         .or(Some(settings::NULL_TTL.get()));
-    let room = entry::nulls() < settings::MAX_NULLS.get() as u64 && !memory_is_full(ctx, name);
+    let room = entry::nulls() < settings::MAX_NULLS.get() as u64 && !ctx.memory_is_full(name);
     finish(
         ctx,
         name,
@@ -127,18 +125,4 @@ fn finish(
     ));
     ctx.reply_flag(accepted);
     Ok(())
-}
-
-/// Whether SET would be refused now. Being over the limit does not say so, since eviction may only
-/// have paused; so the server is asked, with a SETNX that the key's presence makes harmless.
-fn memory_is_full(ctx: &Ctx, name: Str<'_>) -> bool {
-    if !ctx.over_memory_limit() || !ctx.write(name).exists() {
-        return false;
-    }
-    let probe = ctx.call(
-        Mode::UnlessFull,
-        c"SETNX",
-        &[Word::Str(name), Word::Bytes(b"")],
-    );
-    probe.is_err_and(|refusal| refusal.kind() == ErrorKind::StorageFull)
 }
