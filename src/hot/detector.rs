@@ -1,8 +1,8 @@
 //! Finds the most-read keys of the last second, in fixed memory.
 //!
 //! Reads are sampled at random gaps, whose mean (the stride) follows the load: a quiet server
-//! counts every read and a busy one takes about 40,000 samples a second. A sample counts for as
-//! many reads as the stride.
+//! counts every read and a busy one takes 20,000 to 80,000 samples a second. A sample counts for
+//! as many reads as the stride.
 //!
 //! Samples go into a set-associative Space-Saving table. A key that is not there takes the place
 //! of the lowest rank in its set and inherits that rank, so no crowd of lukewarm keys can keep a
@@ -20,7 +20,6 @@ const WAYS: usize = 8;
 
 const PERIOD_MS: Steady = 200;
 const PERIODS: usize = 5;
-const SAMPLES_PER_PERIOD: u32 = 8192;
 
 /// With fewer samples than this, a rate would be mostly luck.
 const MIN_SAMPLES: u64 = 8;
@@ -39,8 +38,7 @@ pub struct Detector {
     rng: SmallRng,
     /// The number of the current period, counted from the start of the clock.
     period: Steady,
-    /// Samples taken, and the reads that they stand for, in this period.
-    samples: u32,
+    /// The reads of this period, as far as the samples tell.
     reads: u32,
     stride: u32,
     /// The largest stride of each period.
@@ -54,7 +52,6 @@ impl Detector {
             seed,
             rng: SmallRng::seed_from_u64(seed),
             period: 0,
-            samples: 0,
             reads: 0,
             stride: 1,
             strides: [1; PERIODS],
@@ -72,11 +69,7 @@ impl Detector {
             self.count(name, weight);
         }
         self.reads = self.reads.saturating_add(weight);
-        self.samples += 1;
-        if self.samples > SAMPLES_PER_PERIOD && self.samples.is_multiple_of(SAMPLES_PER_PERIOD / 2)
-        {
-            self.set_stride(self.stride * 2);
-        }
+        self.set_stride(self.stride.max(stride_for(self.reads)));
         self.rng.random_range(0..2 * self.stride - 1)
     }
 
@@ -125,6 +118,7 @@ impl Detector {
     }
 
     /// Forgets the periods that have left the window, and fits the stride to the last one.
+    #[inline]
     fn advance(&mut self, now: Steady) {
         let period = now / PERIOD_MS;
         self.period = self.period.max(period - PERIODS as Steady);
@@ -138,8 +132,8 @@ impl Detector {
                 }
             }
             self.strides[column] = 1;
-            self.set_stride(self.reads / SAMPLES_PER_PERIOD + 1);
-            (self.samples, self.reads) = (0, 0);
+            self.set_stride(stride_for(self.reads));
+            self.reads = 0;
         }
     }
 
@@ -151,4 +145,10 @@ impl Detector {
     fn column(&self) -> usize {
         self.period as usize % PERIODS
     }
+}
+
+/// The stride for so many reads in a period. It rises quickly until a sample's cost is spread thin,
+/// and then slowly, since more samples rank close keys better.
+fn stride_for(reads: u32) -> u32 {
+    (reads / 4096).min(15).max(reads / 16384) + 1
 }

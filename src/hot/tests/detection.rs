@@ -143,5 +143,5 @@ fn memory_and_work_stay_bounded_under_long_names_and_heavy_load() {
         name
     });
     assert!((700_000..1_000_000).contains(&traffic.detector.bytes()));
-    assert!(traffic.samples < 130_000, "{}", traffic.samples);
+    assert!(traffic.samples < 300_000, "{}", traffic.samples);
 }
