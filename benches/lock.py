@@ -1,4 +1,9 @@
-"""Locks, against SET NX and its Lua forms."""
+"""Locks, against SET NX and its Lua forms.
+
+Each round takes 3,000 locks with 36-byte owners. The Lua pair gives a fence from one shared counter
+and checks the owner. The 64 contenders each hold the lock for 1 ms, and then work for up to 10 ms
+without it; they run in one Python process, whose speed also limits the rate of grants.
+"""
 
 import asyncio
 import random
@@ -95,6 +100,8 @@ def pair(bench: Bench) -> None:
     for ours in (drawn, given):
         bench.report("Acquire and release", ours, bare, at_most(1.4))
         bench.report("Acquire and release", ours, lua, at_most(0.4))
+
+    bench.report_share("Acquire and release", pairs(bench, server, KEYS)[1])
 
     drawn, _, bare, lua = bench.costs(*pairs(bench, server, KEYS[:200]), depth=1)
     for baseline in (bare, lua):
@@ -240,7 +247,7 @@ Take = Callable[[Link, Link, str], Awaitable[None]]
 
 
 async def contend(server: Server, name: str, take: Take, free: Command) -> list[Figure]:
-    """64 clients each hold the lock for 1 ms and then work for up to 10 ms without it."""
+    """The p99 time to the lock, the rate of grants, and the commands for each."""
     waits: list[float] = []
     links = [Link(*await asyncio.open_connection(server.host, server.port)) for _ in range(128)]
     for listener in links[64:]:

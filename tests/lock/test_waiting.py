@@ -171,6 +171,8 @@ def test_no_lock_runs_out_behind_a_wait_on_a_shared_connection(server):
         assert acquire(shared, holder, "WAIT", LONG, ttl=3000)
         for buyer in buyers:
             shared.send(*request(buyer, "WAIT", LONG))
+            if buyer == "bob":
+                server.wait_blocked(1)
         shared.send("LOCK.RELEASE", "k", holder)
         assert [shared.read() for _ in buyers] == [None] * len(buyers)
         assert shared.read() == 1
