@@ -11,15 +11,18 @@ def create(name: str, price: int) -> int:
         )
         product_id: int = sql.lastrowid
         guard.add(product_id, commit=sql.connection.commit)
-    cache.invalidate(key(product_id))  # Someone may have asked for it early, and left a null.
+    # Someone may have asked for it early, and left a null.
+    cache.invalidate(key(product_id), version=1)
     return product_id
 
 
 def delete(product_id: int) -> bool:
-    def delete_row() -> int:
+    def delete_row() -> bool:
         with transaction() as sql:
-            return sql.execute("DELETE FROM products WHERE id = %s", [product_id])
+            sql.execute("DELETE FROM products WHERE id = %s RETURNING version", [product_id])
+            row = sql.fetchone()
+        if row:
+            cache.invalidate(key(product_id), version=row["version"] + 1)
+        return bool(row)
 
-    deleted = guard.remove(product_id, delete_row)
-    cache.invalidate(key(product_id))
-    return deleted
+    return guard.remove(product_id, delete_row)

@@ -38,7 +38,7 @@ def route(method: str, path: list[str], query: Mapping[str, str]) -> Reply:
                 raise ValueError(f"a page has at most {MAX_PAGE} ids")
             return 200, cache_aside.page([number(id_) for id_ in ids.split(",")])
         case "PUT", ["products", id_, "name"], {"to": name}:
-            return found(cache_aside.rename(number(id_), name) and {"name": name})
+            return found(cache_aside.rename(number(id_), name))
         case "PUT", ["products", id_, "price"], {"to": price}:
             return found(write_through.set_price(number(id_), number(price)))
         case "POST", ["products"], {"name": name, "price": price}:

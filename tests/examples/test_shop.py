@@ -111,6 +111,7 @@ def test_a_page_is_one_query_and_a_rename_shows_at_once(shop):
     name = "Théière '); --"
     assert shop("PUT", "/products/511/name", to=name)[0] == 200
     assert shop.product(511)["name"] == name
+    assert not shop.redis.call("CACHE.SET", "product:511", "late", "EX", 60, "VERSION", 1)
 
 
 def test_a_new_price_is_cached_by_its_writer(shop):
@@ -128,6 +129,7 @@ def test_the_guard_follows_inserts_and_deletes(shop):
     assert shop.product(id_)["name"] == "Kettle"
     assert [shop("DELETE", f"/products/{id_}")[0] for _ in range(2)] == [200, 404]
     assert not shop.product(id_)
+    assert not shop.redis.call("CACHE.SET", f"product:{id_}", "late", "EX", 60, "VERSION", 1)
     assert shop.redis.call("CBF.EXISTS", "guard:products", id_) == 0
 
 
@@ -240,15 +242,22 @@ def test_the_cache_and_the_database_agree_once_writes_stop(shop):
                 elif n < 4:
                     update = "UPDATE products SET price = %s WHERE id = %s"
                     by_hand.cursor().execute(update, [price, id_])
+                elif n == 4:
+                    assert shop("PUT", f"/products/{id_}/name", to=price)[0] == 200
                 shop.product(id_)
 
     with shop.part("binlog"):
         at_once(8, work)
         shop.wait_for_binlog()
-    for id_, price in shop.sql("SELECT id, price FROM products WHERE id IN %s", list(ids)):
+    rows = shop.sql(
+        "SELECT id, name, price, likes, version FROM products WHERE id IN %s", list(ids)
+    )
+    assert len(rows) == 4
+    for row in rows:
+        id_ = row[0]
         cached = shop.redis.call("CACHE.GET", f"product:{id_}", "STALE")
-        assert cached is None or json.loads(cached)["price"] == price
-        wait_until(lambda id_=id_, price=price: shop.product(id_).get("price") == price)
+        assert cached is None or tuple(json.loads(cached).values()) == row
+        wait_until(lambda id_=id_, row=row: tuple(shop.product(id_).values()) == row)
 
 
 def test_one_command_starts_it_all_and_leaves_nothing_behind():
