@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.cache.helpers import ABSENT, BUSY, ENTRY, hit
+from tests.cache.helpers import ABSENT, BUSY, ENTRY, Cache, hit
+from tests.support import assert_persists
 
 WITHOUT_VALUE = {
     "loading": lambda cache, token: None,
@@ -19,6 +20,25 @@ def test_set_replaces_whatever_stood_there(cache, before):
         assert cache("CACHE.SET k v EX 100 JITTER 0", options) == b"OK"
         assert (cache("TYPE k"), cache.read("k")) == (kind, hit(b"v"))
         assert 90 < cache("TTL k") <= 100
+
+
+def test_a_value_of_the_same_length_changes_nothing_that_shared_the_old_one():
+    def workload(server):
+        cache = Cache(server)
+        for old, new in [(b"5", b"6"), (b"a" * 20, b"b" * 20), (b"a" * 4000, b"b" * 4000)]:
+            for write in [("SET k", old), ("CACHE.SET k", old, "EX 600")]:
+                replies = cache.atomically(
+                    "DEL k",
+                    write,
+                    ("SET twin", old),
+                    "COPY k copy REPLACE",
+                    "CACHE.GET k",
+                    ("CACHE.SET k", new, "EX 600"),
+                    "MGET k twin copy",
+                )
+                assert replies[-3:] == [old, b"OK", [new, old, old]]
+
+    assert_persists(workload)
 
 
 @pytest.mark.parametrize("options", ["EX 100", "EX 100 STALE 1000"])
