@@ -62,6 +62,16 @@ def test_a_lease_that_runs_out_in_mid_migration_is_not_granted_on_the_source(clu
         cluster.move_slot("{t}", target.server)
 
 
+def test_a_turn_at_the_origin_is_not_granted_for_a_slot_that_has_gone(cluster, cache):
+    staying = next(key for key in map(str, range(100)) if cluster.owner(key) is cache.server)
+    token = cache.lease(staying, "ORIGIN other MAXLOADS 1")
+    waiter = cache.waiter("{t}k", "ORIGIN other")
+    cluster.move_slot("{t}")
+    cache("CACHE.CANCEL", staying, token)
+    assert str(waiter.reply(1)).startswith(RETRYABLE)
+    assert cache("DBSIZE") == cache.origin("loads_out", b"other") == 0
+
+
 def invalidate_with_each_option(cache, again):
     cache("SET {t}grace old")
     cache("CACHE.INVALIDATE {t}grace GRACE 600000")

@@ -14,6 +14,8 @@ from tests.support import wait_until
 
 TAG = "{t}"
 ROWS = [f"{TAG}row:{n}" for n in range(6)]
+# One row is so busy that invalidations fall within its loads, and callers wait behind them.
+POPULAR = ROWS + ROWS[:1] * 6
 MUTEX, POOL, ANCHOR = f"{TAG}mutex", f"{TAG}pool", f"{TAG}anchor"
 FILTER, GUARD, HOT = f"{TAG}filter", f"{TAG}guard", f"{TAG}hot"
 SPARE_ITEMS = 2000
@@ -107,7 +109,7 @@ class Load:
     # One step of each kind of client
 
     def write(self, call, draw):
-        key = draw.choice(ROWS)
+        key = draw.choice(POPULAR)
         version = self.database[key] = self.database[key] + 1
         command = draw.choice(
             [
@@ -123,7 +125,7 @@ class Load:
         self.seen["write"] += op.answered
 
     def read(self, call, draw):
-        key, dies = draw.choice(ROWS), draw.random() < 0.05
+        key, dies = draw.choice(POPULAR), draw.random() < 0.05
         lease = 20 if dies else 500
         options = draw.choice(["PX 30", "PX 30 STALE 5000", "EX 600"])
         options += f" LEASE {lease} WAIT 200 ORIGIN db MAXLOADS {MAXLOADS}"
