@@ -69,7 +69,12 @@ def measure(jobs: dict[str, Job], rounds: int, run: Run, required: set[str]) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="SUITE[.JOB]", help="default: all of them")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="default: %(default)s")
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        default=ROUNDS,
+        help="default: %(default)s; a run with fewer is not kept for --publish",
+    )
     parser.add_argument("--list", action="store_true", help="list the jobs")
     parser.add_argument(
         "--publish",
@@ -95,7 +100,8 @@ def main() -> None:
         run = record.describe(server)
         required = set() if options.names else public_commands(server)
     faults = measure(chosen, options.rounds, run, required)
-    record.save(run, list(jobs))
+    if options.rounds >= ROUNDS:
+        record.save(run, list(jobs))
     for suite, table in tables([run]).items():
         print(f"### {suite}\n\n{table}\n")
     print(summary(run))
