@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tarfile
 from contextlib import contextmanager
 
 import pytest
@@ -43,8 +42,8 @@ def test_the_archive_serves_wherever_it_is_unpacked(tmp_path):
     environment = os.environ | {"CACHEGUARD_MODULE": str(MODULE)}
     subprocess.run([ROOT / "scripts/package", "out"], cwd=tmp_path, env=environment, check=True)
     (archive,) = (tmp_path / "out").iterdir()
-    with tarfile.open(archive) as files:
-        files.extractall(tmp_path / "some place", filter="data")
+    (tmp_path / "some place").mkdir()
+    subprocess.run(["tar", "-xf", archive], cwd=tmp_path / "some place", check=True)
     (unpacked,) = (tmp_path / "some place").iterdir()
 
     with serving(BINARY, "redis.conf", cwd=unpacked) as client:
