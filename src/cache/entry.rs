@@ -110,7 +110,7 @@ impl Drop for Entry {
     }
 }
 
-/// The state argument of CACHE.APPLY.
+/// The `change` argument of CACHE.APPLY.
 #[inline]
 pub fn encode_change(state: &State, set_ttl: bool) -> SmallVec<[u8; 256]> {
     let mut bytes = [0; _];

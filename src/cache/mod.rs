@@ -14,7 +14,7 @@ pub mod options;
 mod origin;
 mod reply;
 mod settings;
-mod state;
+pub mod state;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -45,6 +45,7 @@ pub static FAMILY: Family = Family {
 
 fn report(ctx: &Ctx, info: &mut Info) {
     reply::report(info);
+    info.counter(&commands::read::GET_HITS);
     let books = &LEASES.get(ctx).books;
     info.field("leases_granted", books.granted);
     info.field("leases_timed_out", books.timed_out);

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::state::Lifetime;
 use crate::host::args::MAX_DURATION;
-use crate::host::{Millis, codec};
+use crate::host::{Error, Millis, Result, codec};
 
 /// More than the longest record with its checksum.
 const MAX_BYTES: usize = 48;
@@ -41,20 +41,31 @@ impl Token {
         Text::from_buf_and_len(text, len.expect("the buffer has room"))
     }
 
-    /// `None` for text that is no token of this key.
-    pub fn from_text(text: &[u8], key: &[u8]) -> Option<Self> {
+    /// `None` for a token of another key. Text that is no token at all is an error, or a caller that
+    /// swaps the token and the value would never cache anything, and never learn why.
+    pub fn from_text(text: &[u8], key: &[u8]) -> Result<Option<Self>> {
         let mut buffer = [0; MAX_BYTES];
-        let len = BASE64.decode_slice(text, &mut buffer).ok()?;
-        let (record, sum) = buffer[..len].split_last_chunk()?;
-        let token: Self = codec::decode(record).ok()?;
+        let len = BASE64.decode_slice(text, &mut buffer).unwrap_or(0);
+        let decoded = buffer[..len].split_last_chunk().and_then(|(record, sum)| {
+            let token = codec::decode(record).ok().filter(Self::is_sound)?;
+            Some((*sum == checksum(record, key)).then_some(token))
+        });
+        decoded.ok_or_else(|| {
+            Error::new(format_args!(
+                "{} is not a token from CACHE.GETORLOAD",
+                Error::quote(text)
+            ))
+        })
+    }
+
+    fn is_sound(&self) -> bool {
         let Lifetime {
             ttl,
             jitter_percent,
             stale,
-        } = token.lifetime;
-        let sound = (1..=MAX_DURATION).contains(&ttl)
+        } = self.lifetime;
+        (1..=MAX_DURATION).contains(&ttl)
             && (0..=MAX_DURATION).contains(&stale)
-            && jitter_percent <= 100;
-        (sound && *sum == checksum(record, key)).then_some(token)
+            && jitter_percent <= 100
     }
 }

@@ -122,7 +122,9 @@ fn distrust(ctx: &Ctx, mut args: Args<'_>) -> Result {
     args.end()?;
     // It names no key, so key permissions could not keep a client from other users' guards.
     if !ctx.is_replay() {
-        return Err(Error::new("CBF.DISTRUST is taken only from a primary or the AOF"));
+        return Err(Error::new(
+            "CBF.DISTRUST is taken only from a primary or the AOF",
+        ));
     }
     guard::distrust_all();
     ctx.replicate_verbatim();

@@ -13,7 +13,7 @@ pub struct Corrupt;
 
 impl From<Corrupt> for Error {
     fn from(_: Corrupt) -> Self {
-        Error::new("state is corrupt, or of an unknown format version")
+        Error::new("change is corrupt, or of an unknown format version")
     }
 }
 

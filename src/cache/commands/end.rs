@@ -115,7 +115,7 @@ fn finish(
     value: Option<Str<'_>>,
     ending: Ending,
 ) -> Result {
-    let accepted = Token::from_text(token.bytes(), name.bytes()).is_some_and(|token| {
+    let accepted = Token::from_text(token.bytes(), name.bytes())?.is_some_and(|token| {
         driver::decide(ctx, name, value, |leases, turn| {
             leases.finish(turn, &token, ending, settings::BACKOFF.get())
         })

@@ -11,6 +11,7 @@ use crate::cache::state::Held;
 use crate::cache::{reply, store};
 use crate::cbf;
 use crate::host::command::{Access, Command, Handler, Keys};
+use crate::host::info::Counter;
 use crate::host::key::Found;
 use crate::host::syntax::{Arg, KEY, TTL, WAIT};
 use crate::host::{Args, Ctx, Error, Key, Result, Str, waiters};
@@ -46,7 +47,7 @@ pub static GETORLOAD: Command = Command {
     name: c"cache.getorload",
     summary: c"Reads a key; on a miss, one caller gets a lease to load it while the others wait.",
     complexity: c"O(1) for a hit, O(log N) for a miss with N keys being loaded",
-    flags: c"write fast getkeys-api",
+    flags: c"write fast blocking getkeys-api",
     acl: c"write string fast blocking",
     keys: Keys::OneAndOptional(Access::ReadWrite, c"FILTER"),
     syntax: &[
@@ -175,6 +176,9 @@ fn request(
     })
 }
 
+/// A client that reads with CACHE.GET first sends only its misses to GETORLOAD.
+pub static GET_HITS: Counter = Counter::new("cache_get_hit");
+
 pub static GET: Command = Command {
     name: c"cache.get",
     summary: c"Reads a key's fresh value without starting a load; with STALE, a stale one too.",
@@ -194,10 +198,12 @@ fn get(ctx: &Ctx, mut args: Args<'_>) -> Result {
         }
     }
     let key = ctx.read(name);
-    ctx.reply_bytes_or_nil(match look(ctx, &key)? {
+    let value = match look(ctx, &key)? {
         Cached::Fresh(value) => Some(value),
         Cached::Stale(value) if args.given(STALE) => Some(value),
         _ => None,
-    });
+    };
+    GET_HITS.add(value.is_some().into());
+    ctx.reply_bytes_or_nil(value);
     Ok(())
 }

@@ -132,15 +132,23 @@ pub static APPLY: Command = Command {
     name: c"cache.apply",
     summary: c"Internal: carries an entry to replicas and the AOF.",
     complexity: c"O(1)",
-    flags: c"write admin deny-oom",
-    acl: c"write admin dangerous",
+    flags: c"write admin",
+    acl: c"write admin dangerous slow",
     keys: Keys::One(Access::ReadWrite),
-    syntax: &[KEY, Arg::string(c"state"), Arg::string(c"value").optional()],
+    syntax: &[
+        KEY,
+        Arg::string(c"change"),
+        Arg::string(c"value").optional(),
+    ],
     handler: Handler::new(apply),
 };
 
 fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
-    let (name, change, value) = (args.word("key")?, args.word("state")?, args.optional_word());
+    let (name, change, value) = (
+        args.word("key")?,
+        args.word("change")?,
+        args.optional_word(),
+    );
     args.end()?;
     let (state, set_ttl) = decode_change(change.bytes())?;
     let (expires_at, mut key) = (set_ttl.then(|| state.expires_at()), ctx.write(name));

@@ -27,13 +27,13 @@ fn a_token_is_bound_to_its_key_and_to_every_character() {
         lifetime,
     };
     let text = token.to_text(b"key");
-    assert_eq!(Token::from_text(&text, b"key"), Some(token));
-    assert_eq!(Token::from_text(&text, b"other"), None);
+    assert_eq!(Token::from_text(&text, b"key"), Ok(Some(token)));
+    assert_eq!(Token::from_text(&text, b"other"), Ok(None));
     for at in 0..text.len() {
         let mut changed = text.clone();
         changed[at] = if text[at] == b'A' { b'B' } else { b'A' };
-        assert_eq!(Token::from_text(&changed, b"key"), None);
-        assert_eq!(Token::from_text(&text[..at], b"key"), None);
+        assert!(!matches!(Token::from_text(&changed, b"key"), Ok(Some(_))));
+        assert!(Token::from_text(&text[..at], b"key").is_err());
     }
 }
 
