@@ -6,14 +6,14 @@
 mod commands;
 mod connections;
 mod eviction;
-mod fence;
+pub mod fence;
 pub mod format;
 mod holders;
 mod line;
 pub mod options;
 mod owner;
 mod queues;
-mod state;
+pub mod state;
 mod stats;
 #[cfg(test)]
 mod tests;
