@@ -22,6 +22,7 @@ MISTAKES = [
     "CACHE.EXPIRE k EX 1 PX 1",
     "CACHE.EXPIRE k EX 1 JITTER 101",
     "CACHE.GETORLOAD k EX 60 MAXLOADS 1",
+    "CACHE.FILL k value token",
     "CACHE.SHED " + "o" * 129 + " 0",
     "SET string abc",
     "CACHE.GETORLOAD k EX 60 FILTER string 1",
