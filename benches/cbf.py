@@ -24,7 +24,6 @@ from .harness import (
     cheapest,
     encode,
     job,
-    longest_turn,
 )
 
 BATCH = 500
@@ -296,11 +295,14 @@ def huge(bench: Bench) -> None:
                 raise WrongReply(f"the filter differs after: {label}")
         bench.report(f"100 million items: {label}", took)
 
-    def held(label: str, command: Command, done: Callable[[], bool]) -> None:
-        wire = bench.wire(primary)
-        longest = longest_turn(primary, lambda: wire.send(command), done)
-        wire.read()
-        bench.report(f"100 million items: longest stall in {label}", Figure("CBF", longest, "ms"))
+    def held(command: Command, done: Callable[[], bool]) -> None:
+        """The server's own timing of the command, which leaves out its background threads."""
+        primary.call("CONFIG", "RESETSTAT")
+        primary.call(*command)
+        wait_until(done, f"the end of {command[0]!r}", timeout=120)
+        micros = primary.info("commandstats")[f"cmdstat_{command[0]!s}".lower()]["usec"]
+        took = Figure("CBF", micros / 1000, "ms")
+        bench.report(f"100 million items: {command[0]!s} holds the server for", took)
 
     def rewritten() -> bool:
         info = primary.info("persistence")
@@ -314,9 +316,10 @@ def huge(bench: Bench) -> None:
     primary.call("SAVE")
     copied("start from the RDB", lambda: Server(data=primary.dir))
     primary.call("CONFIG", "SET", "aof-use-rdb-preamble", "no")
-    held("an AOF rewrite", ("BGREWRITEAOF",), rewritten)
+    held(("BGREWRITEAOF",), rewritten)
     copied("start from the rewritten AOF", lambda: Server(data=primary.dir, appendonly="yes"))
     primary.call("COPY", KEY, "copy")
-    held("DEL", ("DEL", "copy"), lambda: not primary.call("EXISTS", "copy"))
-    held("UNLINK", ("UNLINK", KEY), freed)
-    held("CBF.RESERVE", CBF.reserve(size), lambda: not freed())
+    primary.call("CONFIG", "SET", "lazyfree-lazy-user-del", "no")
+    held(("DEL", "copy"), lambda: True)
+    held(("UNLINK", KEY), freed)
+    held(CBF.reserve(size), lambda: True)

@@ -1,20 +1,14 @@
 //! The CBF commands: parse, decide, store, replicate, reply.
 
-use std::cell::Cell;
 use std::ffi::CStr;
 
-use super::filter::{Allowance, Plan};
 use super::guard::{self, Guard};
 use super::options::Reservation;
-use super::replay::{self, Change};
-use super::{GROWTH_REFUSED, MAX_FILTER_SIZE, store};
+use super::{limits, store};
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::key::{Class, Found};
 use crate::host::syntax::{Arg, KEY};
-use crate::host::{Args, Ctx, Error, Millis, Result, Str, memory};
-
-/// How long a filter goes without asking again for the memory for a layer. Asking is slow.
-const MEMORY_RETRY: Millis = 100;
+use crate::host::{Args, Ctx, Error, Result, Str};
 
 const ITEM: &[Arg] = &[KEY, Arg::string(c"item")];
 const ITEMS: &[Arg] = &[KEY, Arg::string(c"item").repeated()];
@@ -69,27 +63,14 @@ pub static RESERVE: Command = Command {
 fn reserve(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let name = args.word("key")?;
     let reservation = Reservation::parse(&mut args, ctx.random())?;
-    let key = ctx.write(name);
+    let mut key = ctx.write(name);
     match key.find::<super::Value>() {
         Found::Nothing => {}
         Found::Own(_) => return Err(Error::new("the filter already exists")),
         _ => return Err(Error::wrong_type()),
     }
-    let plan = Plan::new(reservation.settings, reservation.capacity);
-    let (bytes, limit) = (plan.bytes(), MAX_FILTER_SIZE.get() as u64);
-    if bytes > limit {
-        return Err(Error::new(format_args!(
-            "this capacity and error-rate need {bytes} bytes: cacheguard.max-filter-size is {limit}"
-        )));
-    }
-    if !memory::has_room(ctx, bytes, 0) {
-        let text = format_args!(
-            "this capacity and error-rate need {bytes} bytes, more than are available"
-        );
-        return Err(Error::coded("OOM", text));
-    }
-    Change::Reserve(reservation).replicate(ctx, name, &[]);
-    replay::create(key, plan, reservation.guard);
+    key.set_value(limits::reserve(ctx, name, reservation)?);
+    key.commit(&[(Class::Module, c"cbf.reserve")]);
     ctx.reply_ok();
     Ok(())
 }
@@ -147,27 +128,8 @@ fn add<const MANY: bool>(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (name, items) = key_and_items::<MANY>(&mut args)?;
     let mut key = ctx.write(name);
     let value = store::filter_mut(&mut key)?;
-    let (limit, held) = (MAX_FILTER_SIZE.get() as u64, value.filter.bytes());
-    let retry_at = Cell::from_mut(&mut value.short_of_memory_until);
-    let has_memory = |bytes| {
-        let granted = memory::has_room(ctx, bytes, held);
-        retry_at.set(if granted { 0 } else { ctx.now() + MEMORY_RETRY });
-        granted
-    };
-    let resting = retry_at.get() != 0 && ctx.now() < retry_at.get();
-    let mut allowance = Allowance::new(limit, if resting { 0 } else { u32::MAX }, &has_memory);
-
     begin_reply::<MANY>(ctx, items);
-    value
-        .filter
-        .add_each(items, &mut allowance, |new| ctx.reply_flag(new));
-    if allowance.consulted {
-        let new_layers = allowance.new_layers;
-        Change::Add { limit, new_layers }.replicate(ctx, name, items);
-        GROWTH_REFUSED.add(allowance.refused.into());
-    } else {
-        ctx.replicate_verbatim();
-    }
+    limits::add(ctx, name, value, items, true, |new| ctx.reply_flag(new));
     key.commit(&[(Class::Module, c"cbf.add")]);
     Ok(())
 }
@@ -291,8 +253,8 @@ fn info(ctx: &Ctx, mut args: Args<'_>) -> Result {
         ("guard", value.guard.is_some().into()),
     ];
     let rates = [
-        ("error-rate", filter.error_rate()),
-        ("target-error-rate", filter.settings.error_rate),
+        ("error_rate", filter.error_rate()),
+        ("target_error_rate", filter.settings.error_rate),
     ];
     ctx.reply_map(counts.len() + rates.len() + 1);
     for (field, count) in counts {

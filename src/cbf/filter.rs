@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::layer::Layer;
 use super::page::{LINE_BYTES, SPILL_WORD_BYTES};
 use super::sizing::{self, Shape};
-use crate::host::memory::with_popcount;
+use crate::host::memory::{prefetch, with_popcount};
 
 pub const ERROR_RATES: RangeInclusive<f64> = 1e-9..=0.5;
 pub const MAX_CAPACITY: u64 = 1 << 40;
@@ -29,7 +29,9 @@ pub const MAX_BYTES: u64 = 64 << 30;
 const ALWAYS_DOUBLES: u32 = 16;
 /// The least capacity of an added layer, so that a tiny filter does not grow a line at a time.
 const MIN_GROWTH: u64 = 64;
-/// How many items have their lines fetched together. A write fetches twice as much for each.
+/// How many items have their lines fetched together; a write fetches twice as much for each. In a
+/// large filter each fetch misses the cache and the TLB, and the processor overlaps those misses
+/// only if they come close together.
 const READ_BATCH: usize = 64;
 const WRITE_BATCH: usize = 16;
 /// The filter's own struct, and the value around it.
@@ -170,10 +172,23 @@ impl Filter {
     /// Tells `answer`, for each item, whether it may be a member.
     #[inline(always)]
     pub fn contains_each(&self, items: &[impl AsRef<[u8]>], mut answer: impl FnMut(bool)) {
-        let mut buffer = [0; READ_BATCH];
+        let (older, newest) = self.older_and_newest();
+        let mut buffer = [(0, newest.line(0)); READ_BATCH];
         for items in items.chunks(READ_BATCH) {
-            for &hash in self.fetch(items, &mut buffer, false) {
-                answer(self.holder(hash).is_some());
+            let batch = &mut buffer[..items.len()];
+            for (slot, item) in batch.iter_mut().zip(items) {
+                let hash = self.hash(item.as_ref());
+                *slot = (hash, newest.line(hash));
+            }
+            batch.iter().for_each(|(_, line)| prefetch(&line[0]));
+            for layer in older {
+                batch
+                    .iter()
+                    .for_each(|&(hash, _)| prefetch(&layer.line(hash)[0]));
+            }
+            for &(hash, line) in &*batch {
+                let in_older = older.iter().any(|layer| layer.contains(hash));
+                answer(in_older | newest.line_contains(line, hash));
             }
         }
     }
@@ -191,7 +206,7 @@ impl Filter {
             #[inline(always)]
             || {
                 for items in items.chunks(WRITE_BATCH) {
-                    for &hash in self.fetch(items, &mut buffer, true) {
+                    for &hash in self.fetch(items, &mut buffer) {
                         answer(self.add(hash, allowance));
                     }
                 }
@@ -207,7 +222,7 @@ impl Filter {
             #[inline(always)]
             || {
                 for items in items.chunks(WRITE_BATCH) {
-                    for &hash in self.fetch(items, &mut buffer, true) {
+                    for &hash in self.fetch(items, &mut buffer) {
                         answer(self.remove(hash));
                     }
                 }
@@ -220,25 +235,30 @@ impl Filter {
         xxh3_64_with_seed(item, self.settings.seed)
     }
 
-    /// Hashes a batch of items and starts to fetch their lines. In a large filter each misses the cache
-    /// and the TLB, and the processor overlaps those misses only if the fetches come close together.
+    /// Hashes a batch of items to be written, and starts to fetch their lines and counters.
     #[inline(always)]
-    fn fetch<'b>(
-        &self,
-        items: &[impl AsRef<[u8]>],
-        buffer: &'b mut [u64],
-        counters_too: bool,
-    ) -> &'b [u64] {
+    fn fetch<'b>(&self, items: &[impl AsRef<[u8]>], buffer: &'b mut [u64]) -> &'b [u64] {
         let hashes = &mut buffer[..items.len()];
         for (hash, item) in hashes.iter_mut().zip(items) {
             *hash = self.hash(item.as_ref());
         }
-        for (age, layer) in self.layers.iter().rev().enumerate() {
-            for &hash in &*hashes {
-                layer.prefetch(hash, counters_too && age == 0);
-            }
+        let (older, newest) = self.older_and_newest();
+        for &hash in &*hashes {
+            prefetch(&newest.line(hash)[0]);
+            newest.prefetch_counters(hash);
+        }
+        for layer in older {
+            hashes
+                .iter()
+                .for_each(|&hash| prefetch(&layer.line(hash)[0]));
         }
         hashes
+    }
+
+    #[inline(always)]
+    fn older_and_newest(&self) -> (&[Layer], &Layer) {
+        let (newest, older) = self.layers.split_last().expect("a filter has a layer");
+        (older, newest)
     }
 
     #[inline(always)]
@@ -248,11 +268,9 @@ impl Filter {
 
     #[inline(always)]
     fn add(&mut self, hash: u64, allowance: &mut Allowance) -> bool {
-        let newest = self.layers.len() - 1;
-        let mut older = self.layers[..newest].iter();
-        let mut layer = older
-            .position(|layer| layer.contains(hash))
-            .unwrap_or(newest);
+        let (older, _) = self.older_and_newest();
+        let claimed = older.iter().position(|layer| layer.contains(hash));
+        let mut layer = claimed.unwrap_or(older.len());
         let mut keep_budget = self.settings.expansion > 0;
         loop {
             let resize = &mut |from, to| allowance.resize(&mut self.bytes, from, to);
@@ -299,7 +317,7 @@ impl Filter {
     /// The next layer's shape and generation. It is cut down to fit `limit`, but not so far that it
     /// would soon be more overfull than the last.
     fn next_layer(&self, limit: u64) -> Option<(Shape, u32)> {
-        let last = self.layers.last()?;
+        let (_, last) = self.older_and_newest();
         // An eighth of what is left is kept for the spills.
         let room = limit.saturating_sub(self.bytes + Layer::bytes(1)) / 8 * 7 / LINE_BYTES;
         if self.layers.len() == MAX_LAYERS || room <= last.shape.lines / 4 {

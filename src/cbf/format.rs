@@ -13,7 +13,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use super::filter::{Filter, MAX_BYTES, MAX_CAPACITY, MAX_LAYERS, Settings};
+use super::filter::{Filter, MAX_BYTES, MAX_CAPACITY, MAX_LAYERS, Plan, Settings};
 use super::guard::Guard;
 use super::layer::Layer;
 use super::page::{LINE_BYTES, Page, SPILL_WORD_BYTES};
@@ -70,6 +70,10 @@ impl Value {
             guard,
             short_of_memory_until: 0,
         }
+    }
+
+    pub fn empty(plan: Plan, guard: bool) -> Self {
+        Self::new(plan.build(), guard.then(|| Guard::new(false)))
     }
 
     /// A guard that may not say "no" yet.

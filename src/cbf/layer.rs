@@ -96,15 +96,25 @@ impl Layer {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, hash: u64, counters_too: bool) {
+    pub fn prefetch_counters(&self, hash: u64) {
         let (page, line) = self.locate(hash);
-        self.pages[page].prefetch(line, counters_too);
+        self.pages[page].prefetch_heads(line);
+    }
+
+    #[inline(always)]
+    pub fn line(&self, hash: u64) -> &Line {
+        let (page, line) = self.locate(hash);
+        self.pages[page].line(line)
     }
 
     #[inline(always)]
     pub fn contains(&self, hash: u64) -> bool {
-        let (page, line) = self.locate(hash);
-        let line = self.pages[page].line(line);
+        self.line_contains(self.line(hash), hash)
+    }
+
+    /// As `contains`, given the item's line.
+    #[inline(always)]
+    pub fn line_contains(&self, line: &Line, hash: u64) -> bool {
         let all = probes(hash, self.shape).fold(1, |all, bit| all & line[bit / 64] >> (bit % 64));
         all == 1
     }

@@ -9,6 +9,7 @@ mod filter;
 mod format;
 mod guard;
 mod layer;
+mod limits;
 mod options;
 mod page;
 mod replay;
@@ -17,9 +18,10 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use filter::Allowance;
+pub use filter::{Allowance, Plan};
 pub use format::Value;
 pub use options::Reservation;
+pub use replay::Change;
 
 use crate::host::config::Setting;
 use crate::host::info::Counter;

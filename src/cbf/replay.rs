@@ -7,15 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::{Allowance, MAX_BYTES, Plan};
 use super::format::{Header, Value};
-use super::guard::{self, Guard};
 use super::options::Reservation;
-use super::store;
+use super::{guard, limits, store};
 use crate::host::call::Word;
 use crate::host::codec::{self, Corrupt};
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::key::Class;
 use crate::host::syntax::{Arg, KEY};
-use crate::host::{Args, Ctx, Error, KeyMut, Result, Str};
+use crate::host::{Args, Ctx, Error, Result, Str};
 
 /// The variant's number is the format's version: a new form is a new variant, at the end.
 #[derive(Serialize, Deserialize)]
@@ -49,7 +48,7 @@ pub static APPLY: Command = Command {
     name: c"cbf.apply",
     summary: c"Internal: carries a change of a filter to replicas and the AOF.",
     complexity: c"O(N) in the size of the change",
-    flags: c"write admin",
+    flags: c"write admin deny-oom",
     acl: c"write admin dangerous slow",
     keys: Keys::One(Access::Write),
     syntax: &[
@@ -60,6 +59,8 @@ pub static APPLY: Command = Command {
     handler: Handler::new(apply),
 };
 
+/// Only a primary and the AOF are exempt from this node's limits. Any other sender (a migrating
+/// slot, an AOF piped in, a user on Redis 7.0, where `-@admin` stops no module command) is held to them.
 fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let name = args.word("key")?;
     let change = codec::decode(args.word("change")?.bytes())?;
@@ -67,25 +68,37 @@ fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
     match change {
         Change::Reserve(reservation) => {
             args.end()?;
-            let plan = reservation
-                .is_valid()
-                .then(|| Plan::new(reservation.settings, reservation.capacity));
-            let plan = plan
-                .filter(|plan| plan.bytes() <= MAX_BYTES)
-                .ok_or(Corrupt)?;
-            create(key, plan, reservation.guard);
+            if !reservation.is_valid() {
+                return Err(Corrupt.into());
+            }
+            let value = if ctx.is_replay() {
+                let plan = Plan::new(reservation.settings, reservation.capacity);
+                if plan.bytes() > MAX_BYTES {
+                    return Err(Corrupt.into());
+                }
+                ctx.replicate_verbatim();
+                Value::empty(plan, reservation.guard)
+            } else {
+                limits::reserve(ctx, name, reservation)?
+            };
+            key.set_value(value);
+            key.commit(&[(Class::Module, c"cbf.reserve")]);
         }
         Change::Add { limit, new_layers } => {
-            let items = args.words("item")?;
-            let mut allowance = Allowance::new(limit.min(MAX_BYTES), new_layers, &|_| true);
-            store::filter_mut(&mut key)?
-                .filter
-                .add_each(items, &mut allowance, |_| {});
+            let (items, value) = (args.words("item")?, store::filter_mut(&mut key)?);
+            if ctx.is_replay() {
+                let mut allowance = Allowance::new(limit.min(MAX_BYTES), new_layers, &|_| true);
+                value.filter.add_each(items, &mut allowance, |_| {});
+                ctx.replicate_verbatim();
+            } else {
+                limits::add(ctx, name, value, items, false, |_| {});
+            }
             key.commit(&[(Class::Module, c"cbf.add")]);
         }
         Change::Begin(header) => {
             args.end()?;
             key.set_value(Value::without_pages(header)?);
+            ctx.replicate_verbatim();
             key.commit(&[]);
         }
         Change::Page => {
@@ -94,17 +107,12 @@ fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
             key.value_mut::<Value>()
                 .ok_or(Corrupt)?
                 .push_page(page.bytes())?;
+            ctx.replicate_verbatim();
             key.commit(&[]);
         }
     }
-    ctx.replicate_verbatim();
     ctx.reply_ok();
     Ok(())
-}
-
-pub fn create(mut key: KeyMut<'_>, plan: Plan, guard: bool) {
-    key.set_value(Value::new(plan.build(), guard.then(|| Guard::new(false))));
-    key.commit(&[(Class::Module, c"cbf.reserve")]);
 }
 
 pub static DISTRUST: Command = Command {

@@ -27,7 +27,7 @@ def exists(server, key, items):
 
 def info(server, key):
     fields = text(as_map(server.call("CBF.INFO", key)))
-    return fields | {name: float(fields[name]) for name in ("error-rate", "target-error-rate")}
+    return fields | {name: float(fields[name]) for name in ("error_rate", "target_error_rate")}
 
 
 def state(server, key):

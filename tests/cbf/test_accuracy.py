@@ -49,7 +49,7 @@ def test_the_error_rate_holds_at_capacity_and_after_growth(server, source):
         assert all(exists(connection, "f", items[:added]))
         measured = sum(exists(connection, "f", strangers)) / len(strangers)
         assert measured <= 0.01
-        assert measured == pytest.approx(info(server, "f")["error-rate"], abs=0.001)
+        assert measured == pytest.approx(info(server, "f")["error_rate"], abs=0.001)
 
 
 @pytest.mark.parametrize(("error_rate", "most"), [(0.01, 19), (0.001, 29)])
@@ -88,7 +88,7 @@ def test_one_item_added_100_000_times_costs_little_and_harms_no_other(server):
 
     assert all(delete(connection, "f", ["hot"] * 100_000))
     assert all(exists(server, "f", others))
-    assert info(server, "f")["error-rate"] == before["error-rate"]
+    assert info(server, "f")["error_rate"] == before["error_rate"]
 
 
 def test_churn_does_not_make_a_filter_grow(server):
@@ -107,11 +107,11 @@ def test_churn_does_not_make_a_filter_grow(server):
 def test_a_full_nonscaling_filter_takes_more_and_shows_its_error_rate(server):
     server.call("CBF.RESERVE", "f", 0.01, 2000, "NONSCALING")
     add(server, "f", ids(0, 2000))
-    assert info(server, "f")["error-rate"] <= 0.01
+    assert info(server, "f")["error_rate"] <= 0.01
     add(server, "f", ids(2000, 8000))
     assert all(exists(server, "f", ids(0, 8000)))
     overfull = info(server, "f")
     assert overfull["layers"] == 1
-    assert overfull["error-rate"] > 0.1
+    assert overfull["error_rate"] > 0.1
     measured = sum(exists(server, "f", ids(10_000, 30_000))) / 20_000
-    assert measured == pytest.approx(overfull["error-rate"], abs=0.02)
+    assert measured == pytest.approx(overfull["error_rate"], abs=0.02)

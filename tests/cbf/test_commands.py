@@ -58,18 +58,18 @@ def test_info_follows_the_filter(server):
         "layers": 1,
         "expansion": 4,
         "guard": 0,
-        "error-rate": 0,
-        "target-error-rate": 0.01,
+        "error_rate": 0,
+        "target_error_rate": 0.01,
         "state": "ready",
     }
     add(server, "f", ids(0, 3000))
     delete(server, "f", ids(0, 10))
     grown = info(server, "f")
     assert (grown["capacity"], grown["items"], grown["layers"]) == (5000, 2990, 2)
-    assert 0.005 < grown["error-rate"] <= 0.01
+    assert 0.005 < grown["error_rate"] <= 0.01
     assert 0 < server.call("MEMORY USAGE", "f") - grown["bytes"] < 100
     typed = server.connect(protocol=3).call("CBF.INFO", "f")
-    assert typed[b"error-rate"] == grown["error-rate"]
+    assert typed[b"error_rate"] == grown["error_rate"]
 
 
 def test_options_come_in_any_order_and_case(server):

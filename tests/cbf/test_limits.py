@@ -1,5 +1,6 @@
 """The size limit, `maxmemory` and eviction."""
 
+import hiredis
 import pytest
 from redis import OutOfMemoryError, ResponseError
 
@@ -63,7 +64,7 @@ def test_at_the_size_limit_a_filter_stops_growing_and_drops_nothing(start_server
     assert all(exists(server, "f", ids(0, 30_000)[1::2]))
     assert server.call("CBF.COUNT", "f", "id:29999") >= 1
     assert 15_000 < info(server, "f")["bytes"] <= 20_000
-    assert info(server, "f")["error-rate"] > 0.01
+    assert info(server, "f")["error_rate"] > 0.01
     assert server.info("cacheguard")["cacheguard_filter_growth_refused"] > 0
 
 
@@ -83,6 +84,28 @@ def test_a_layer_waits_until_there_is_memory_for_it(server):
         return info(server, "f")["layers"] == 2
 
     wait_until(grown, "the layer")
+    replica.catch_up(server)
+    assert_same_data(server, replica)
+
+
+def test_a_client_gains_nothing_by_sending_the_internal_command(start_server):
+    source = start_server(appendonly="yes")
+    source.call("CBF.RESERVE", "big", 0.01, 1_000_000)
+    source.call("CBF.RESERVE", "f", 0.01, 100)
+    add(source, "f", ids(0, 5000))
+    source.stop()
+    reader = hiredis.Reader()
+    reader.feed(next(source.dir.glob("appendonlydir/*.incr.aof")).read_bytes())
+    _, reserve_big, reserve, grow = iter(reader.gets, False)
+
+    server = start_server("--cacheguard.max-filter-size", "4000")
+    replica = server.replica()
+    with pytest.raises(ResponseError, match="max-filter-size"):
+        server.call(*reserve_big)
+    server.call(*reserve)
+    server.call(*grow)
+    assert all(exists(server, "f", ids(0, 5000)))
+    assert info(server, "f")["bytes"] <= 4000
     replica.catch_up(server)
     assert_same_data(server, replica)
 

@@ -106,11 +106,8 @@ impl Page {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, line: usize, heads_too: bool) {
-        prefetch(&self.line(line)[0]);
-        if heads_too {
-            prefetch(&self.words[self.head_at(line * LINE_CELLS)]);
-        }
+    pub fn prefetch_heads(&self, line: usize) {
+        prefetch(&self.words[self.head_at(line * LINE_CELLS)]);
     }
 
     /// The counter of a bit, unless it is saturated.
