@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import Cluster, SentinelGroup, Server
 
-ONCE = {"client", "examples", "packaging"}
+ONCE = {"bench", "client", "demo", "examples", "packaging"}
 
 
 def pytest_configure():
