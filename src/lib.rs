@@ -22,7 +22,7 @@ static FAMILIES: &[&Family] = &[&cache::FAMILY, &lock::FAMILY, &cbf::FAMILY, &ho
 #[inline]
 fn observe(ctx: &Ctx, command: &mut Seen<'_>) {
     hot::observe(ctx, command);
-    cache::redirect_get(command);
+    cache::rewrite(command);
 }
 
 fn start(context: &Context, arguments: &[RedisString]) -> Status {

@@ -13,6 +13,7 @@ mod names;
 pub mod options;
 mod origin;
 mod reply;
+mod second_key;
 mod settings;
 pub mod state;
 mod store;
@@ -20,9 +21,8 @@ mod store;
 mod tests;
 pub mod token;
 
-pub use names::redirect_get;
-
 use crate::host::events::Event;
+use crate::host::filter::Seen;
 use crate::host::info::Info;
 use crate::host::key::Found;
 use crate::host::{Ctx, Family, Millis, Str, types};
@@ -42,6 +42,13 @@ pub static FAMILY: Family = Family {
     },
     holds: |ctx, client| LEASES.get(ctx).books.holders.contains_key(&client),
 };
+
+/// The cache's part of the command filter.
+#[inline]
+pub fn rewrite(command: &mut Seen<'_>) {
+    names::redirect_get(command);
+    second_key::quote_origin(command);
+}
 
 fn report(ctx: &Ctx, info: &mut Info) {
     reply::report(info);

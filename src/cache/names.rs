@@ -160,7 +160,6 @@ pub fn count() -> u64 {
     COUNT.load(Relaxed)
 }
 
-/// The cache's part of the command filter.
 #[inline]
 pub fn redirect_get(command: &mut Seen<'_>) {
     if count() > 0

@@ -9,19 +9,19 @@ use crate::host::{Args, Error, Keyword, Millis, Result};
 crate::keywords!(
     JITTER, STALE, LEASE, WAIT, FILTER, ORIGIN, MAXLOADS, MAXRATE, TRIP
 );
-crate::keywords!(VERSION, BACKOFF, GRACE, AGAIN, NX, XX);
+crate::keywords!(QUOTEDORIGIN, VERSION, BACKOFF, GRACE, AGAIN, NX, XX);
 
 const MAX_ORIGIN_NAME: usize = 128;
 /// An origin remembers this many failing keys at most.
 const MAX_TRIP: i64 = 10_000;
 
 /// GETORLOAD's options.
-pub struct Read<W> {
+pub struct Read<'a, W> {
     pub lifetime: Lifetime,
     pub lease: Millis,
     pub wait: Millis,
     pub filter: Option<Filter<W>>,
-    pub origin: Option<W>,
+    pub origin: Option<&'a [u8]>,
     pub limits: Limits,
 }
 
@@ -32,7 +32,7 @@ pub struct Filter<W> {
 }
 
 #[inline]
-pub fn read<W: AsRef<[u8]> + Copy>(args: &mut Args<'_, W>) -> Result<Read<W>> {
+pub fn read<'a, W: AsRef<[u8]> + Copy>(args: &mut Args<'a, W>) -> Result<Read<'a, W>> {
     let (mut ttl, mut jitter, mut stale) = (None, None, 0);
     let (mut lease, mut wait) = (settings::LEASE.get(), 0);
     let (mut filter, mut origin, mut limits) = (None, None, Limits::default());
@@ -51,7 +51,16 @@ pub fn read<W: AsRef<[u8]> + Copy>(args: &mut Args<'_, W>) -> Result<Read<W>> {
                     item: args.word("item for FILTER")?,
                 });
             }
-            ORIGIN => origin = Some(origin_name(args.value()?)?),
+            ORIGIN | QUOTEDORIGIN => {
+                if origin.is_some() {
+                    return Err(Error::new("ORIGIN is given twice"));
+                }
+                let rest = args.rest();
+                args.value()?;
+                // See `second_key`.
+                let name = rest[0].as_ref().get(usize::from(option == QUOTEDORIGIN)..);
+                origin = Some(origin_name(name.unwrap_or_default())?);
+            }
             MAXLOADS => limits.max_loads = Some(args.number(1..=u32::MAX.into())? as u32),
             MAXRATE => limits.max_rate = Some(args.number(1..=u32::MAX.into())? as u32),
             TRIP => limits.trip = Some(args.number(1..=MAX_TRIP)? as u32),

@@ -30,7 +30,8 @@ pub enum Keys {
         tips: &'static CStr,
     },
     One(Access),
-    /// Also a key that is read, after the keyword. Needs [`Handler::with_second_key`].
+    /// Also a key that is read, after the first word that is spelled as the keyword. Never ask for
+    /// `getkeys-api` instead: Redis 8 and Valkey then run the handler on I/O threads, and crash.
     OneAndOptional(Access, &'static CStr),
 }
 
@@ -53,16 +54,6 @@ impl Handler {
     /// `run` is a function that replies, or returns the error to reply with.
     pub const fn new<F: Fn(&Ctx, Args<'_>) -> Result + Copy>(_run: F) -> Self {
         Self(Some(dispatch::<F>))
-    }
-
-    /// `locate` gives the position of the optional key. It must parse as `run` does: a keyword
-    /// search alone is fooled by a value that is spelled like the keyword.
-    pub const fn with_second_key<F, L>(_run: F, _locate: L) -> Self
-    where
-        F: Fn(&Ctx, Args<'_>) -> Result + Copy,
-        L: Fn(Args<'_>) -> Option<usize> + Copy,
-    {
-        Self(Some(dispatch_or_locate::<F, L>))
     }
 }
 
@@ -108,39 +99,6 @@ unsafe extern "C" fn dispatch<F: Fn(&Ctx, Args<'_>) -> Result + Copy>(
     OK
 }
 
-unsafe extern "C" fn dispatch_or_locate<F, L>(
-    ctx: *mut raw::RedisModuleCtx,
-    argv: *mut *mut raw::RedisModuleString,
-    argc: c_int,
-) -> c_int
-where
-    F: Fn(&Ctx, Args<'_>) -> Result + Copy,
-    L: Fn(Args<'_>) -> Option<usize> + Copy,
-{
-    // SAFETY: the server is running the command or asking for its keys, and `Handler` was given both
-    // functions. The positions are those of arguments.
-    unsafe {
-        if api!(RedisModule_IsKeysPositionRequest(ctx)) == 0 {
-            return dispatch::<F>(ctx, argv, argc);
-        }
-        if argc > 1 {
-            api!(RedisModule_KeyAtPosWithFlags(
-                ctx,
-                1,
-                Access::ReadWrite as c_int
-            ));
-        }
-        if let Some(Some(at)) = super::panic::contain(|| conjure::<L>()(arguments(argv, argc))) {
-            api!(RedisModule_KeyAtPosWithFlags(
-                ctx,
-                at as c_int,
-                Access::Read as c_int
-            ));
-        }
-    }
-    OK
-}
-
 /// The zero-terminated key specs.
 fn key_specs(keys: Keys) -> [raw::RedisModuleCommandKeySpec; 3] {
     // SAFETY: the struct holds only integers and pointers.
@@ -152,8 +110,7 @@ fn key_specs(keys: Keys) -> [raw::RedisModuleCommandKeySpec; 3] {
         main.bs.index.pos = 1;
     }
     if let Keys::OneAndOptional(_, keyword) = keys {
-        // The flag makes ACLs ask the handler instead of trusting this search.
-        optional.flags = (Access::Read as u32 | raw::REDISMODULE_CMD_KEY_VARIABLE_FLAGS).into();
+        optional.flags = Access::Read as u64;
         optional.begin_search_type =
             raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_KEYWORD;
         optional.bs.keyword.keyword = keyword.as_ptr();

@@ -32,7 +32,7 @@ impl Seen<'_> {
     #[inline]
     pub fn word(&self, at: usize) -> Option<&[u8]> {
         // SAFETY: the filter is running; the server gives null past the end, and a word lives until
-        // `rename`, which takes `&mut self`.
+        // it is replaced, which takes `&mut self`.
         unsafe {
             let word = api!(RedisModule_CommandFilterArgGet(self.raw, at as c_int));
             (!word.is_null()).then(|| Str::from_raw(word).bytes())
@@ -57,13 +57,23 @@ impl Seen<'_> {
     /// Has the server run another command with the same arguments.
     pub fn rename(&mut self, name: &'static str) {
         self.name = name.as_bytes();
-        let name = std::mem::ManuallyDrop::new(OwnedStr::copy_of(self.name));
+        self.put(0, self.name);
+    }
+
+    /// Replaces an argument.
+    pub fn replace(&mut self, at: usize, word: &[u8]) {
+        assert!((1..self.words()).contains(&at));
+        self.put(at, word);
+    }
+
+    fn put(&mut self, at: usize, word: &[u8]) {
+        let word = std::mem::ManuallyDrop::new(OwnedStr::copy_of(word));
         // SAFETY: the filter is running, and the server takes over the string.
         unsafe {
             api!(RedisModule_CommandFilterArgReplace(
                 self.raw,
-                0,
-                name.as_str().raw()
+                at as c_int,
+                word.as_str().raw()
             ))
         };
     }

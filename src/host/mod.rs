@@ -32,6 +32,7 @@ mod multiplex;
 mod panic;
 mod place;
 mod reply;
+pub mod slot;
 mod string;
 pub mod syntax;
 pub mod timer;

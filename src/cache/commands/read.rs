@@ -8,7 +8,7 @@ use crate::cache::leases::{Decision, Room};
 use crate::cache::options::{self, Read, STALE};
 use crate::cache::settings::{MAX_LEASES, MAX_ORIGIN_QUEUE};
 use crate::cache::state::Held;
-use crate::cache::{reply, store};
+use crate::cache::{reply, second_key, store};
 use crate::cbf;
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::info::Counter;
@@ -47,7 +47,7 @@ pub static GETORLOAD: Command = Command {
     name: c"cache.getorload",
     summary: c"Reads a key; on a miss, one caller gets a lease to load it while the others wait.",
     complexity: c"O(1) for a hit, O(log N) for a miss with N keys being loaded",
-    flags: c"write fast blocking getkeys-api",
+    flags: c"write fast blocking",
     acl: c"write string fast blocking",
     keys: Keys::OneAndOptional(Access::ReadWrite, c"FILTER"),
     syntax: &[
@@ -75,19 +75,15 @@ pub static GETORLOAD: Command = Command {
         .after(c"ORIGIN")
         .optional(),
     ],
-    handler: Handler::with_second_key(get_or_load, locate_filter),
+    handler: Handler::new(get_or_load),
 };
-
-fn locate_filter(mut args: Args<'_>) -> Option<usize> {
-    // Redis 8 and Valkey ask before each call, to prefetch keys. Most calls are too short for a FILTER.
-    args.all().get(5)?;
-    args.optional_word()?;
-    Some(options::read(&mut args).ok()?.filter?.key_position)
-}
 
 fn get_or_load(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let name = args.word("key")?;
     let read = options::read(&mut args)?;
+    if let Some(filter) = &read.filter {
+        second_key::check(ctx, &args, name, filter.key, filter.key_position)?;
+    }
     let key = ctx.read(name);
     let (status, value) = match look(ctx, &key)? {
         Cached::Fresh(value) => (Status::Hit, Some(value)),
@@ -99,7 +95,7 @@ fn get_or_load(ctx: &Ctx, mut args: Args<'_>) -> Result {
         }
     };
     if let Some(origin) = read.origin {
-        origins::note_hit(ctx, origin.bytes(), read.limits);
+        origins::note_hit(ctx, origin, read.limits);
     }
     reply::send(ctx, status, value, None);
     Ok(())
@@ -107,19 +103,25 @@ fn get_or_load(ctx: &Ctx, mut args: Args<'_>) -> Result {
 
 /// The key has nothing fresh.
 #[inline(never)]
-fn load(ctx: &Ctx, args: &Args<'_>, name: Str<'_>, read: &Read<Str<'_>>, stale: bool) -> Result {
+fn load(
+    ctx: &Ctx,
+    args: &Args<'_>,
+    name: Str<'_>,
+    read: &Read<'_, Str<'_>>,
+    stale: bool,
+) -> Result {
     if let (Some(filter), false) = (&read.filter, stale)
         && cbf::guard_refuses(ctx, filter.key, filter.item.bytes())?
     {
         if let Some(origin) = read.origin {
-            origins::note_hit(ctx, origin.bytes(), read.limits);
+            origins::note_hit(ctx, origin, read.limits);
         }
         reply::send(ctx, Status::Absent, None, None);
         return Ok(());
     }
     let origin = read
         .origin
-        .map(|origin| origins::note_read(ctx, origin.bytes(), read.limits, !stale));
+        .map(|origin| origins::note_read(ctx, origin, read.limits, !stale));
     let decision = match origin.transpose() {
         Ok(origin) => request(
             ctx,
@@ -158,7 +160,7 @@ fn request(
     ctx: &Ctx,
     args: &Args<'_>,
     name: Str<'_>,
-    read: &Read<Str<'_>>,
+    read: &Read<'_, Str<'_>>,
     caller: Caller,
 ) -> Result<Decision> {
     let room = Room {
