@@ -133,22 +133,18 @@ fn visit(ctx: &Ctx, place: &Place, decision: impl FnOnce(&mut Leases, &mut Turn<
     if ctx.serves(name.as_str()) {
         decide(ctx, name.as_str(), None, decision);
     } else {
-        abandon(ctx, place);
+        let mut leases = LEASES.get(ctx);
+        leases.abandon(&turn(ctx, place.as_ref(), None));
+        let answers = std::mem::take(&mut leases.books.answers);
+        drop(leases);
+        deliver(ctx, place.as_ref(), answers, &[], &|| &[]);
         set_timer(ctx);
     }
 }
 
-fn abandon(ctx: &Ctx, place: &Place) {
-    let mut leases = LEASES.get(ctx);
-    leases.abandon(&turn(ctx, place.as_ref(), None));
-    let answers = std::mem::take(&mut leases.books.answers);
-    deliver(ctx, place.as_ref(), answers, &[], &|| &[]);
-}
-
-/// For a demotion: the new primary takes over the leases that it finds at the keys.
-pub fn abandon_all(ctx: &Ctx) {
-    let places = LEASES.get(ctx).places();
-    places.iter().for_each(|place| abandon(ctx, place));
+/// For a demotion, which has ended every wait. The new primary finds the leases at their keys.
+pub fn forget_leases(ctx: &Ctx) {
+    LEASES.get(ctx).clear();
     if let Some(timer) = TIMER.get(ctx).take() {
         timer::cancel(ctx, timer);
     }

@@ -20,6 +20,9 @@ use crate::host::{ClientId, Millis, Place};
 /// With this many leases out, cancelled or not, callers wait: a storm of invalidations is no stampede.
 const MAX_OUT: usize = 2;
 
+/// Past this many, a generation with no lease out no longer covers anyone. Its late fill is wasted.
+const MAX_COVERS: usize = 8;
+
 struct Lease {
     generation: u64,
     number: u32,
@@ -191,6 +194,16 @@ impl Flight {
         let (generation, number) = (loads.generation, loads.latest);
         self.covers
             .retain(|cover| cover.generation != generation && cover.last >= first);
+        let has_lease_out = |cover: &Cover| {
+            self.out
+                .iter()
+                .any(|lease| lease.generation == cover.generation)
+        };
+        if self.covers.len() >= MAX_COVERS
+            && let Some(oldest) = self.covers.iter().position(|cover| !has_lease_out(cover))
+        {
+            self.covers.remove(oldest);
+        }
         self.covers.push(Cover {
             generation,
             last,

@@ -1,7 +1,7 @@
 //! Who loads, who waits, and what the end of a load does. No server and no clock: each decision
 //! takes a [`Turn`], changes its state, and leaves answers and wake-ups in the [`Books`].
 
-use hashbrown::{HashTable, hash_table::Entry};
+use hashbrown::HashTable;
 
 use super::books::{Answer, Books, Caller, Status, Turn};
 use super::flight::{Flight, Way};
@@ -45,7 +45,8 @@ pub enum Ending {
 
 #[derive(Default)]
 pub struct Leases {
-    flights: HashTable<Box<Flight>>,
+    /// Each with the hash of its place, so that the table grows without visiting them.
+    flights: HashTable<(u64, Box<Flight>)>,
     hasher: ahash::RandomState,
     pub books: Books,
 }
@@ -58,18 +59,18 @@ impl Leases {
         now: Millis,
         decide: impl FnOnce(&mut Flight, &mut Books) -> R,
     ) -> R {
-        let hash = |flight: &Flight| self.hasher.hash_one(flight.place.as_ref());
-        let same = |flight: &Flight| flight.place.as_ref() == place;
-        let mut entry =
-            match self
-                .flights
-                .entry(self.hasher.hash_one(place), |f| same(f), |f| hash(f))
-            {
-                Entry::Occupied(entry) => entry,
-                Entry::Vacant(entry) => entry.insert(Box::new(Flight::new(place.to_place()))),
-            };
-        let outcome = decide(entry.get_mut(), &mut self.books);
-        if entry.get().is_idle() {
+        let hash = self.hasher.hash_one(place);
+        let mut entry = self
+            .flights
+            .entry(
+                hash,
+                |(_, flight)| flight.place.as_ref() == place,
+                |(hash, _)| *hash,
+            )
+            .or_insert_with(|| (hash, Box::new(Flight::new(place.to_place()))));
+        let (_, flight) = entry.get_mut();
+        let outcome = decide(flight, &mut self.books);
+        if flight.is_idle() {
             entry.remove();
             if self.flights.is_empty() && self.flights.capacity() > 4096 {
                 self.flights = HashTable::new();
@@ -84,9 +85,11 @@ impl Leases {
     /// Asks for a look at the first key in the origin's queue, for when it can move.
     pub fn stir(&mut self, origin: &SharedOrigin, now: Millis) {
         if let Some((place, due)) = origin.borrow().next_in_queue(now)
-            && let Some(flight) = self
+            && let Some((_, flight)) = self
                 .flights
-                .find_mut(self.hasher.hash_one(place.as_ref()), |f| f.place == *place)
+                .find_mut(self.hasher.hash_one(place.as_ref()), |(_, f)| {
+                    f.place == *place
+                })
         {
             flight.wake_by(due, &mut self.books);
         }
@@ -98,10 +101,10 @@ impl Leases {
     }
 
     pub fn has_waiters(&self, place: PlaceRef<'_>) -> bool {
-        let flight = self
-            .flights
-            .find(self.hasher.hash_one(place), |f| f.place.as_ref() == place);
-        flight.is_some_and(|flight| !flight.waiters.is_empty())
+        let flight = self.flights.find(self.hasher.hash_one(place), |(_, f)| {
+            f.place.as_ref() == place
+        });
+        flight.is_some_and(|(_, flight)| !flight.waiters.is_empty())
     }
 
     /// The key that must next be given to [`Leases::settle`], and when.
@@ -110,11 +113,10 @@ impl Leases {
         Some((*due, place))
     }
 
-    pub fn places(&self) -> Vec<Place> {
-        self.flights
-            .iter()
-            .map(|flight| flight.place.clone())
-            .collect()
+    /// Forgets every lease and waiter, and keeps the counts. Their origins must be reset too.
+    pub fn clear(&mut self) {
+        let books = &mut self.books;
+        (self.flights, books.wakes, books.holders, books.out) = Default::default();
     }
 
     /// GETORLOAD.
@@ -239,10 +241,9 @@ impl Leases {
                         ..token.lifetime
                     };
                     let (held, answer) = if null {
+                        let until = lifetime.fresh_until(turn.now, turn.random);
                         (
-                            Held::Null {
-                                until: lifetime.fresh_until(turn.now, turn.random),
-                            },
+                            turn.state.null(until, turn.now),
                             Answer::Found(Status::Absent),
                         )
                     } else {

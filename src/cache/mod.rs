@@ -37,7 +37,8 @@ pub static FAMILY: Family = Family {
     info: report,
     event: |ctx, event| {
         if let Event::Demoted = event {
-            driver::abandon_all(ctx);
+            driver::forget_leases(ctx);
+            commands::origins::reset(ctx);
         }
     },
     holds: |ctx, client| LEASES.get(ctx).books.holders.contains_key(&client),

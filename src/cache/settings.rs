@@ -9,7 +9,7 @@ pub static BACKOFF: Setting = Setting::number(c"backoff", 250, 0..=MAX_DURATION)
 pub static NULL_TTL: Setting = Setting::number(c"null-ttl", 60_000, 1..=MAX_DURATION);
 pub static MAX_NULLS: Setting = Setting::number(c"max-nulls", 1_000_000, 0..=i64::MAX);
 pub static GET_FILTER: Setting = Setting::switch(c"get-filter", true);
-pub static MAX_LEASES: Setting = Setting::number(c"max-leases", 1_000_000, 1..=100_000_000);
+pub static MAX_LEASES: Setting = Setting::number(c"max-leases", 250_000, 1..=100_000_000);
 pub static MAX_ORIGINS: Setting = Setting::number(c"max-origins", 1024, 1..=16_384);
 pub static MAX_ORIGIN_QUEUE: Setting =
     Setting::number(c"max-origin-queue", 100_000, 0..=10_000_000);

@@ -12,6 +12,8 @@ use crate::host::Millis;
 pub const LATE_FILL: Millis = 60_000;
 /// How long a version is remembered at the least.
 const VERSION_MEMORY: Millis = 60_000;
+/// How long a null lasts that may have been read before the row of a recent version was there.
+const DOUBTFUL_NULL: Millis = 1000;
 /// Past this many pending AGAIN times, the latest one stands in for the one before it.
 const MAX_AGAIN: usize = 8;
 /// Later than any deadline, and small enough to add a few together.
@@ -253,6 +255,24 @@ impl State {
             });
         }
         accepted
+    }
+
+    /// A null that lasts until then. It has no version to show that it is not from a lagging replica,
+    /// so soon after a version was announced it is kept only briefly.
+    pub fn null(&self, until: Millis, now: Millis) -> Held {
+        let doubtful = self
+            .marks
+            .version
+            .is_some_and(|version| now < version.keep_until);
+        Held::Null {
+            until: until.min(if doubtful { now + DOUBTFUL_NULL } else { NEVER }),
+        }
+    }
+
+    /// The AGAIN time at which the value is dropped while its key stays, which no expiry announces.
+    pub fn dropped_unannounced_at(&self) -> Option<Millis> {
+        let due = *self.marks.again.first()?;
+        (self.held.is_value() && due < self.expires_at()).then_some(due)
     }
 
     /// CACHE.INVALIDATE with options. False if its version is refused.

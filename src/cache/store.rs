@@ -3,10 +3,11 @@
 use std::ffi::CStr;
 
 use super::entry::{APPLY, Entry, encode_change};
+use super::settings::MAX_LEASES;
 use super::state::{Held, NEVER, State};
 use crate::host::call::Word;
 use crate::host::key::{Class, Found};
-use crate::host::{Ctx, Global, Key, KeyMut, Millis, OwnedStr, Str};
+use crate::host::{Ctx, Global, Key, KeyMut, Millis, OwnedStr, PlaceRef, Str, timer};
 
 pub type Events = &'static [(Class, &'static CStr)];
 
@@ -88,6 +89,9 @@ pub fn write(ctx: &Ctx, mut key: KeyMut<'_>, state: State, value: Option<Str<'_>
             );
         }
         _ => {
+            if let Some(due) = state.dropped_unannounced_at() {
+                announce_drop(ctx, key.name(), due);
+            }
             let change = encode_change(&state, true);
             put(&mut key, state, value, Some(expires_at));
             match value {
@@ -99,6 +103,32 @@ pub fn write(ctx: &Ctx, mut key: KeyMut<'_>, state: State, value: Option<Str<'_>
         }
     }
     key.commit(events);
+}
+
+/// Rewrites the entry once AGAIN has dropped its value, so that client tracking hears of it. Reads do
+/// not depend on this, so past the limit on leases it is left out.
+#[cold]
+fn announce_drop(ctx: &Ctx, name: Str<'_>, due: Millis) {
+    static PENDING: Global<i64> = Global::new(|| 0);
+    if *PENDING.get(ctx) >= MAX_LEASES.get() {
+        return;
+    }
+    *PENDING.get(ctx) += 1;
+    let place = PlaceRef::new(ctx, name).to_place();
+    timer::at(ctx, due, move |ctx| {
+        *PENDING.get(ctx) -= 1;
+        let name = place.visit(ctx);
+        if !ctx.serves(name.as_str()) {
+            return;
+        }
+        let key = ctx.write(name.as_str());
+        if let Found::Own(entry) = key.find::<Entry>()
+            && entry.state().marks.again.contains(&due)
+            && let Some(state) = read(ctx, &key)
+        {
+            write(ctx, key, state, None, INVALIDATED);
+        }
+    });
 }
 
 pub fn delete(ctx: &Ctx, mut key: KeyMut<'_>) {

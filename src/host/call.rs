@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use redis_module::raw;
 use smallvec::SmallVec;
 
-use super::{Ctx, OK, OwnedStr, Str, key};
+use super::{Ctx, Error, OK, OwnedStr, Result, Str, key};
 
 /// One argument of such a command.
 #[derive(Clone, Copy)]
@@ -86,10 +86,7 @@ impl Ctx {
                 word(3)
             ))
         });
-        assert_eq!(
-            status, OK,
-            "cannot replicate {command:?}: has it been renamed?"
-        );
+        assert_eq!(status, OK, "cannot replicate {command:?}");
     }
 
     /// Sends the running command as it came. Only for one that reads no clock and draws nothing.
@@ -123,6 +120,31 @@ impl Ctx {
             }
             Ok(Reply(Part(reply, PhantomData)))
         })
+    }
+
+    /// Refuses a server on which `rename-command` has taken away what the module calls or replicates.
+    pub(super) fn require_commands(&self) -> Result {
+        // With no arguments each is refused, either as unknown or for its arity.
+        let unknown = |command: &&CStr| {
+            (self.call(Mode::Local, command, &[]))
+                .is_err_and(|refusal| refusal.kind() == io::ErrorKind::NotFound)
+        };
+        match [
+            c"SET",
+            c"DEL",
+            c"PEXPIREAT",
+            c"EXISTS",
+            c"SETRANGE",
+            c"TOUCH",
+        ]
+        .into_iter()
+        .find(unknown)
+        {
+            Some(command) => Err(Error::new(format_args!(
+                "cacheguard needs the command {command:?}, which has been renamed"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Whether SET would be refused now. Being over the limit does not say so, since eviction may

@@ -61,6 +61,7 @@ pub fn start(
                 "cacheguard takes no load arguments: write `cacheguard.<setting> <value>` in the config file",
             ));
         }
+        ctx.require_commands()?;
         let options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
             | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
             | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD

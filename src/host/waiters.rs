@@ -79,10 +79,14 @@ pub fn block(
     // SAFETY: a command is running and may block. The handle is ours until `UnblockClient`.
     let (handle, name) = unsafe {
         let name = std::ffi::CStr::from_ptr(api!(RedisModule_GetCurrentCommandName(ctx.raw)));
+        // Without this callback CLIENT UNBLOCK does nothing. Before 7.4 it could lose an answer given in
+        // the same turn.
+        let unblock =
+            (api!(RedisModule_GetServerVersion()) >= 0x07_04_00).then_some(on_unblock as _);
         let handle = api!(RedisModule_BlockClient(
             ctx.raw,
             Some(on_reply),
-            Some(on_unblock),
+            unblock,
             Some(on_free),
             0
         ));

@@ -15,6 +15,13 @@ pub fn count(ctx: &Ctx) -> u64 {
     TABLE.get(ctx).0.len() as u64
 }
 
+/// For a demotion.
+pub fn reset(ctx: &Ctx) {
+    for origin in TABLE.get(ctx).0.values() {
+        origin.take();
+    }
+}
+
 #[inline]
 fn find_or_add(ctx: &Ctx, name: &[u8]) -> Option<SharedOrigin> {
     let Origins(table) = &mut *TABLE.get(ctx);

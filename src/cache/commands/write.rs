@@ -48,7 +48,8 @@ fn set(ctx: &Ctx, mut args: Args<'_>) -> Result {
         return Ok(());
     }
     // XX says that the row has changed, so a load under way or a null is out of date.
-    if !wanted && !has_value && key.exists() && state.accept_version(options.version(), ctx.now()) {
+    let has_news = key.exists() || options.version().is_some();
+    if !wanted && !has_value && has_news && state.accept_version(options.version(), ctx.now()) {
         state.replace(Held::Nothing);
         store::write(ctx, key, state, None, store::INVALIDATED);
     }
