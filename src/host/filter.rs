@@ -23,9 +23,20 @@ impl Seen<'_> {
         self.name
     }
 
-    #[inline]
+    /// `name` is in lower case.
+    #[inline(always)]
     pub fn is(&self, name: &str) -> bool {
-        self.name.eq_ignore_ascii_case(name.as_bytes())
+        // With a constant name this is a few whole-word compares, and no branch for each letter.
+        let differs =
+            |(have, want): (&u8, u8)| (have | (u8::from(want.is_ascii_lowercase()) << 5)) ^ want;
+        self.name.len() == name.len()
+            && self
+                .name
+                .iter()
+                .zip(name.bytes())
+                .map(differs)
+                .fold(0, |all, bits| all | bits)
+                == 0
     }
 
     /// The word at this position, where the name is at 0.
