@@ -107,4 +107,5 @@ def test_each_quoted_error_is_one_that_the_server_gives(server):
         for pattern, quote in patterns.items()
         if not any(re.fullmatch(pattern, error) for error in errors)
     ]
-    assert quoted and not unseen, errors
+    assert quoted
+    assert unseen == [], "the server gave:\n" + "\n".join(errors)
