@@ -1,4 +1,9 @@
-"""Hot keys: how fast copies follow, how well reads spread, and what detection costs and finds."""
+"""Hot keys: how fast copies follow, how well reads spread, and what detection costs and finds.
+
+Values have 100 bytes unless a row says otherwise. The cluster is three primaries on loopback. A
+write's delay is the round trip of SET and HOT.SYNC together, so it includes the holders' answers;
+500 writes are sent 6 ms apart. The Zipf workload is 300,000 reads with exponent 1.
+"""
 
 import random
 import time
@@ -91,6 +96,8 @@ def bystanders(bench: Bench) -> None:
     for _ in range(6):
         ours, bare = Forms(bench, bench.server()), Forms(bench, bench.server(module=None))
         promote_many(bench, ours.server)
+        same_keys = [*PROMOTED, *(f"{key}:copy" for key in PROMOTED)]
+        bench.prepare(bare.server, Step([("SET", key, VALUE) for key in same_keys], b"OK"))
         for form in Forms.set_ex, Forms.get:
             costs = bench.costs(form(ours), form(bare), rounds=1 + bench.rounds // 3)
             takes[costs[0].name].append(costs)
@@ -98,6 +105,8 @@ def bystanders(bench: Bench) -> None:
         loaded, plain = map(pooled, zip(*pairs, strict=True))
         baseline = replace(plain, name="no module")
         bench.report("Other keys, beside 128 promoted ones", loaded, baseline, at_most(1.05))
+    for contender in ours.set_ex(), ours.get():
+        bench.report_share(f"{contender.name} of other keys, by profile", contender)
 
 
 @job

@@ -2,7 +2,7 @@
 
 use super::driver::{DRIVER, steady};
 use super::hook::DETECTOR;
-use super::keyspace::{Keyspace, ServerKeys};
+use super::keyspace::ServerKeys;
 use super::names::{MAX_KEY_BYTES, Slot, copy_name, source_of};
 use super::{MAX_KEYS, MAX_VALUE_BYTES, options, sync};
 use crate::cache::{self, entry::Entry};
@@ -68,7 +68,7 @@ fn promote(ctx: &Ctx, mut args: Args<'_>) -> Result {
         if driver.node.source.promoted(now).count() as i64 >= MAX_KEYS.get() {
             return Err(MAX_KEYS.exceeded("promoted keys"));
         }
-        if ServerKeys(ctx).is_full(key.db, &key.name) {
+        if ctx.memory_is_full(name) {
             return Err(Error::coded(
                 "OOM",
                 "command not allowed when used memory > 'maxmemory'.",

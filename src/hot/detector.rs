@@ -8,18 +8,25 @@
 //! of the lowest rank in its set and inherits that rank, so no crowd of lukewarm keys can keep a
 //! hot one out. Rates come from the key's own samples alone, kept for each fifth of a second.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use ahash::AHashMap;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Steady;
-use super::names::{self, MAX_KEY_BYTES};
+use super::names::{MAX_COPY_BYTES, source_of};
 
 const SETS: usize = 96;
 const WAYS: usize = 8;
 
 const PERIOD_MS: Steady = 200;
 const PERIODS: usize = 5;
+
+/// From this stride on, sampling adds about 1 % to a pipelined GET.
+const CHEAP_STRIDE: u32 = 16;
 
 /// With fewer samples than this, a rate would be mostly luck.
 const MIN_SAMPLES: u64 = 8;
@@ -40,6 +47,8 @@ pub struct Detector {
     period: Steady,
     /// The reads of this period, as far as the samples tell.
     reads: u32,
+    /// Twice the reads of the last period: any more are a surge.
+    expected: u32,
     stride: u32,
     /// The largest stride of each period.
     strides: [u32; PERIODS],
@@ -53,6 +62,7 @@ impl Detector {
             rng: SmallRng::seed_from_u64(seed),
             period: 0,
             reads: 0,
+            expected: 0,
             stride: 1,
             strides: [1; PERIODS],
         }
@@ -63,29 +73,38 @@ impl Detector {
         // The gap that led here was drawn with the stride as it was before this period began.
         let weight = self.stride;
         self.advance(now);
-        let source = names::source_of(name);
-        let name = source.as_deref().unwrap_or(name);
-        if name.len() <= MAX_KEY_BYTES {
+        if name.len() <= MAX_COPY_BYTES {
             self.count(name, weight);
         }
         self.reads = self.reads.saturating_add(weight);
-        self.set_stride(self.stride.max(stride_for(self.reads)));
+        self.set_stride(self.stride.max(self.fitting_stride()));
         self.rng.random_range(0..2 * self.stride - 1)
     }
 
-    /// At most `count` keys with their reads a second, hottest first.
-    pub fn top(&mut self, count: usize, now: Steady) -> Vec<(&[u8], u64)> {
+    /// At most `count` keys with their reads a second, hottest first. Copies count for their source.
+    pub fn top(&mut self, count: usize, now: Steady) -> Vec<(Cow<'_, [u8]>, u64)> {
         self.advance(now);
         let window_ms = (PERIODS as Steady - 1) * PERIOD_MS + now % PERIOD_MS;
         let stride = self.strides.into_iter().fold(1, u32::max);
         let floor = MIN_SAMPLES * u64::from(stride - 1);
-        let mut keys: Vec<(&[u8], u64)> = (self.sets.iter())
+        let mut totals = AHashMap::<Cow<[u8]>, u64>::new();
+        for (name, reads) in self
+            .sets
+            .iter()
             .flat_map(|set| set.names.iter().zip(&set.reads))
-            .map(|(name, reads)| (&name[..], reads.iter().copied().map(u64::from).sum::<u64>()))
+        {
+            let reads: u64 = reads.iter().copied().map(u64::from).sum();
+            if reads > 0 {
+                *totals
+                    .entry(source_of(name).map_or(name.into(), Cow::Owned))
+                    .or_default() += reads;
+            }
+        }
+        let mut keys: Vec<_> = (totals.into_iter())
             .filter(|&(_, reads)| reads > floor)
             .map(|(name, reads)| (name, reads * 1000 / window_ms as u64))
             .collect();
-        keys.sort_unstable_by_key(|&(name, rate)| (std::cmp::Reverse(rate), name));
+        keys.sort_unstable_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
         keys.truncate(count);
         keys
     }
@@ -132,9 +151,17 @@ impl Detector {
                 }
             }
             self.strides[column] = 1;
-            self.set_stride(stride_for(self.reads));
-            self.reads = 0;
+            self.set_stride(self.fitting_stride());
+            (self.expected, self.reads) = (self.reads.saturating_mul(2), 0);
         }
+    }
+
+    /// The stride for this period's reads. It rises quickly until a sample's cost is spread thin,
+    /// sooner still in a surge, and from there slowly, since more samples rank close keys better.
+    fn fitting_stride(&self) -> u32 {
+        let surge = self.reads.saturating_sub(self.expected) / 512;
+        let quick = surge.max(self.reads / 4096 + 1);
+        quick.min(CHEAP_STRIDE).max(self.reads / 16384)
     }
 
     fn set_stride(&mut self, stride: u32) {
@@ -145,10 +172,4 @@ impl Detector {
     fn column(&self) -> usize {
         self.period as usize % PERIODS
     }
-}
-
-/// The stride for so many reads in a period. It rises quickly until a sample's cost is spread thin,
-/// and then slowly, since more samples rank close keys better.
-fn stride_for(reads: u32) -> u32 {
-    (reads / 4096).min(15).max(reads / 16384) + 1
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::detector::Detector;
-use super::driver::{DRIVER, steady};
+use super::driver::{DRIVER, Driver, steady};
 use super::{MAX_LEASE, names};
 use crate::host::args::integer_in;
 use crate::host::filter::Seen;
@@ -85,18 +85,24 @@ fn sample(ctx: &Ctx, command: &Seen<'_>, at: usize) {
 }
 
 /// Has the promoted keys among the first `count` arguments read once the command has run.
-#[inline]
+#[inline(always)]
 fn hint_writes(ctx: &Ctx, command: &Seen<'_>, count: usize) {
     let mut driver = DRIVER.get(ctx);
     if driver.node.source.watch().is_empty() {
         return;
     }
-    for name in (1..).take(count).map_while(|at| command.word(at)) {
-        if driver.node.source.watch().has(name) && !WRITES_NONE.iter().any(|read| command.is(read))
-        {
-            driver.node.source.hint(name);
-            driver.schedule(ctx);
+    for name in (0..count).map_while(|at| command.word(at + 1)) {
+        if driver.node.source.watch().has(name) {
+            hint_write(ctx, command, &mut driver, name);
         }
+    }
+}
+
+#[cold]
+fn hint_write(ctx: &Ctx, command: &Seen<'_>, driver: &mut Driver, name: &[u8]) {
+    if !WRITES_NONE.iter().any(|read| command.is(read)) {
+        driver.node.source.hint(name);
+        driver.schedule(ctx);
     }
 }
 

@@ -83,14 +83,7 @@ impl Keyspace for ServerKeys<'_> {
     }
 
     fn is_full(&mut self, db: i32, name: &[u8]) -> bool {
-        let name = self.visit(db, name);
-        // Writing no bytes changes nothing, but is refused as SET would be.
-        let nothing = [Word::Str(name.as_str()), Word::Int(0), Word::Bytes(b"")];
-        self.0.over_memory_limit()
-            && self
-                .0
-                .call(Mode::UnlessFull, c"SETRANGE", &nothing)
-                .is_err()
+        self.0.memory_is_full(self.visit(db, name).as_str())
     }
 
     /// Calls a command, which unlike a direct write respects a slot that is being moved.

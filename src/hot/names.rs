@@ -9,7 +9,7 @@ pub type Slot = u16;
 
 pub const SLOTS: usize = 16384;
 
-/// The longest key that is detected or promoted.
+/// The longest key that can be promoted.
 pub const MAX_KEY_BYTES: usize = 1024;
 
 const MAX_TAG_DIGITS: usize = 5;

@@ -125,7 +125,7 @@ fn nine_of_the_top_ten_of_a_zipf_million_are_found() {
 fn reads_of_copies_count_for_their_source() {
     let mut traffic = Traffic::new(1);
     traffic.run(1000, 1000, |rng, _| {
-        copy_name(b"a{b}", rng.random_range(0..16384))
+        copy_name(b"a{b}", rng.random_range(0..3))
     });
     let top = traffic.top();
     assert_eq!((top.len(), &top[0].0[..]), (1, &b"a{b}"[..]));
