@@ -64,6 +64,8 @@ def getorload(key, *options):
 
 def appended(server):
     """The commands in a server's AOF."""
+    # With I/O threads a reply can leave before the AOF is written, which this round trip awaits.
+    server.call("PING")
     reader = hiredis.Reader()
     (file,) = server.dir.glob("appendonlydir/*.incr.aof")
     reader.feed(file.read_bytes())

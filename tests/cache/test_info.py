@@ -24,6 +24,11 @@ def test_each_status_has_a_counter(cache):
     assert statuses(cache) == reads | {"refresh": 1, "load": 4}
 
 
+def test_values_served_by_cache_get_are_counted(cache):
+    cache.pipeline(["SET k v", "CACHE.GET k", "CACHE.GET k", "CACHE.GET missing"])
+    assert cache.stat("cache_get_hit") == 2
+
+
 def test_a_waiter_counts_once_by_the_status_it_ends_with(cache):
     token, heir, waiters = cache.lease("k"), cache.waiter("k"), cache.waiters(3, "k")
     assert cache.stat("waiters") == 4

@@ -89,6 +89,19 @@ def test_an_entry_made_by_a_timer_reaches_everyone(cache):
     assert noticed(cache, lambda: granted(waiter)) == EVERYONE
 
 
+@pytest.mark.parametrize("version", ["", "VERSION 1"])
+def test_tracking_hears_of_a_value_that_again_drops(cache, version):
+    cache("CACHE.INVALIDATE k AGAIN 400", version)
+    cache.load("k", "old")
+
+    def until_dropped():
+        cache.let_pass(400)
+        cache("EXISTS k")
+        cache.answered([])
+
+    assert "tracking" in noticed(cache, until_dropped, "GET k")
+
+
 def test_move_and_copy_leave_the_client_in_its_database(server):
     cache = Cache(server)
     cache.pipeline(["SET here 1", "CACHE.SET k v EX 600 STALE 1000", "COPY k k DB 1", "MOVE k 2"])

@@ -63,3 +63,9 @@ def test_a_bad_value_in_the_config_file_stops_the_start_without_a_crash(start_se
     with pytest.raises(RuntimeError, match=name) as refusal:
         start_server(**{f"cacheguard.{name}": value})
     assert "BUG REPORT" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("command", ["SET", "DEL", "PEXPIREAT", "EXISTS"])
+def test_the_module_does_not_load_without_a_command_that_it_needs(start_server, command):
+    with pytest.raises(RuntimeError, match=rf"cacheguard.*\b{command}\b"):
+        start_server(rename_command=f"{command} renamed")

@@ -140,8 +140,12 @@ def test_a_token_is_bound_to_its_key(cache):
 def test_a_made_up_token_stores_nothing_and_answers_nobody(cache):
     token = cache.lease("k")
     waiter = cache.waiter("k")
-    for forged in [b"", b"0", b"\xff" * len(token), token[:-1], token + b"0"]:
-        assert cache("CACHE.FILL k", forged, "v") == 0
+    for garbage in [b"", b"0", b"\xff" * len(token), token[:10]]:
+        with pytest.raises(ResponseError, match=r"^ERR.*not a token"):
+            cache("CACHE.FILL k", garbage, "v")
+    for at in range(len(token)):
+        altered = token[:at] + (b"g" if token[at : at + 1] != b"g" else b"w") + token[at + 1 :]
+        assert cache.pipeline([("CACHE.FILL k", altered, "v")]) != [1]
     assert not cache.answered([waiter])
     assert cache.read("k") == BUSY
 

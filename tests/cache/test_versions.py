@@ -87,3 +87,15 @@ def test_a_newer_write_that_its_condition_stops_lets_no_older_value_in(cache, co
         cache("CACHE.INVALIDATE k VERSION 5")
     assert cache("CACHE.SET k six EX 600 VERSION 6", condition) is None
     assert cache("CACHE.SET k four EX 600 VERSION 4") is None
+
+
+def test_a_write_that_xx_stops_on_a_missing_key_is_remembered(cache):
+    assert cache("CACHE.SET k six EX 600 XX VERSION 6") is None
+    assert cache("CACHE.FILL k", cache.lease("k"), "five VERSION 5") == 0
+
+
+def test_a_null_soon_after_a_version_is_brief_since_it_may_come_from_a_lagging_replica(cache):
+    cache("CACHE.INVALIDATE k VERSION 1")
+    assert cache("CACHE.ABSENT k", cache.lease("k", "JITTER 0"), "EX 600") == 1
+    cache.let_pass(1000)
+    cache.lease("k")

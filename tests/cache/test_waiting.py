@@ -56,15 +56,31 @@ def test_a_lease_for_a_waiter_that_is_killed_in_the_same_instant_passes_on(cache
     assert cache("CACHE.FILL k", granted(waiter), "v") == 1
 
 
-def test_client_unblock_ends_a_wait(cache, server):
+def test_client_unblock_ends_a_wait_from_redis_7_4(cache, server):
     token, waiter = cache.lease("k"), server.connect()
     waiter_id = waiter.call("CLIENT", "ID")
     waiter.send(*getorload("k", "WAIT 60000"))
     server.wait_blocked(1)
+    if server.version < (7, 4):
+        # Redis 7.0 and 7.2 could lose the reply of a waiter that has just been answered.
+        assert cache("CLIENT UNBLOCK", waiter_id) == 0
+        cache("CACHE.FILL k", token, "v")
+        assert told(waiter) == hit(b"v")
+        return
     assert cache("CLIENT UNBLOCK", waiter_id) == 1
     assert told(waiter) == BUSY
     cache("CACHE.CANCEL k", token)
     cache.lease("k")
+
+
+def test_client_unblock_right_after_the_answer_leaves_one_reply(cache, server):
+    token, waiter = cache.lease("k"), server.connect()
+    waiter_id = waiter.call("CLIENT", "ID")
+    waiter.send(*getorload("k", "WAIT 60000"))
+    server.wait_blocked(1)
+    cache.pipeline([("CACHE.FILL k", token, "v"), ("CLIENT UNBLOCK", waiter_id)])
+    assert told(waiter) in {hit(b"v"), BUSY}
+    assert waiter.call("PING") == b"PONG"
 
 
 def test_resp2_and_resp3_waiters_get_the_same_answer(cache, server):

@@ -83,6 +83,14 @@ def test_a_demotion_ends_every_wait_and_the_leases_run_out_harmlessly(cache, ser
     assert cache.stat("waiters") == 0
 
 
+def test_a_node_that_is_promoted_again_starts_with_idle_origins(cache, replica):
+    cache.lease("slot", "LEASE 600000", ORIGIN)
+    replica.call("REPLICAOF", "NO", "ONE")
+    cache("REPLICAOF", replica.host, replica.port)
+    cache("REPLICAOF NO ONE")
+    cache.lease("k", ORIGIN)
+
+
 def test_a_promoted_replica_takes_over_a_load_whose_loader_is_gone(cache, server, replica):
     cache.lease("k", "LEASE 300")
     replica.catch_up(server)

@@ -8,7 +8,7 @@ from tests.support import wait_until
 
 
 def test_kill_9_and_a_restart_from_the_aof_lose_nothing(start_server):
-    server = start_server(appendonly="yes")
+    server = start_server(appendonly="yes", appendfsync="always")
     with Load([server]) as load:
         for preamble in (None, True, False):
             load.progress()
