@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 
 from tests.support import Server, wait_until
 
@@ -279,12 +280,17 @@ def fingerprint(server: Server) -> Reply:
     return server.call("CBF.INFO", KEY), found
 
 
+def main_thread_ms(server: Server) -> float:
+    """The CPU time of the thread that serves clients, without those that free memory."""
+    return int(Path(f"/proc/{server.pid}/schedstat").read_text().split()[0]) / 1e6
+
+
 @job
 def huge(bench: Bench) -> None:
     """A filter of 100 million items is copied in each way, and freed."""
     size = 100_000_000
     primary = bench.server(appendonly="no", auto_aof_rewrite_percentage=0)
-    Filter(bench, CBF, primary, size, size)
+    wire = Filter(bench, CBF, primary, size, size).wire
     expected = fingerprint(primary)
 
     def copied(label: str, copy: Callable[[], Server]) -> None:
@@ -296,12 +302,12 @@ def huge(bench: Bench) -> None:
         bench.report(f"100 million items: {label}", took)
 
     def held(command: Command, done: Callable[[], bool]) -> None:
-        """The server's own timing of the command, which leaves out its background threads."""
-        primary.call("CONFIG", "RESETSTAT")
-        primary.call(*command)
+        before = main_thread_ms(primary)
+        wire.call(*command)
+        # The kernel updates the figure when the thread sleeps, which it may not have done yet.
+        wire.call("DEBUG", "SLEEP", 0.001)
+        took = Figure("CBF", main_thread_ms(primary) - before, "ms")
         wait_until(done, f"the end of {command[0]!r}", timeout=120)
-        micros = primary.info("commandstats")[f"cmdstat_{command[0]!s}".lower()]["usec"]
-        took = Figure("CBF", micros / 1000, "ms")
         bench.report(f"100 million items: {command[0]!s} holds the server for", took)
 
     def rewritten() -> bool:
