@@ -3,11 +3,12 @@
 use super::driver::{DRIVER, steady};
 use super::hook::DETECTOR;
 use super::keyspace::ServerKeys;
-use super::names::{MAX_KEY_BYTES, Slot, copy_name, source_of};
+use super::names::{MAX_KEY_BYTES, copy_name, source_of};
 use super::{MAX_KEYS, MAX_VALUE_BYTES, options, sync};
 use crate::cache::{self, entry::Entry};
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::key::Found;
+use crate::host::slot::Slot;
 use crate::host::syntax::{Arg, KEY, WAIT};
 use crate::host::{Args, Ctx, Error, PlaceRef, Result, Str, waiters};
 
@@ -65,7 +66,7 @@ fn promote(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (key, mut driver) = (PlaceRef::new(ctx, name).to_place(), DRIVER.get(ctx));
     let now = driver.begin(ctx).steady;
     if !driver.node.source.is_promoted(&key, now) {
-        if driver.node.source.promoted(now).count() as i64 >= MAX_KEYS.get() {
+        if !driver.node.source.has_room(MAX_KEYS.get() as usize, now) {
             return Err(MAX_KEYS.exceeded("promoted keys"));
         }
         if ctx.memory_is_full(name) {

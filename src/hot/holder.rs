@@ -8,10 +8,11 @@
 use std::collections::BTreeMap;
 
 use super::keyspace::{Keyspace, Standing, Write};
-use super::names::{slot_of, source_of};
+use super::names::source_of;
 use super::node::{Counts, Turn};
 use super::slots::{NodeId, SlotMap};
 use super::wire::{Change, Outcome, Reply, Request, Ticket, Update};
+use crate::host::slot::slot_of;
 
 pub struct Holder {
     tickets: BTreeMap<NodeId, Ticket>,

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use super::Steady;
-use super::names::Slot;
 use super::node::Turn;
 use super::promotion::Version;
 use super::wire::{Outcome, Reply, Request, Ticket, Update};
+use crate::host::slot::Slot;
 use crate::host::{Millis, Place};
 
 /// Covers the clock readings that go into a deadline, each cut to a whole millisecond.

@@ -8,13 +8,13 @@ mod detector;
 mod driver;
 mod holder;
 mod hook;
-mod keyspace;
+pub mod keyspace;
 mod link;
-mod names;
-mod node;
+pub mod names;
+pub mod node;
 pub mod options;
 mod promotion;
-mod slots;
+pub mod slots;
 mod source;
 mod sync;
 #[cfg(test)]

@@ -11,11 +11,11 @@ use std::collections::{BTreeMap, VecDeque};
 use super::Steady;
 use super::holder::Holder;
 use super::keyspace::Keyspace;
-use super::names::{SLOTS, Slot, slot_of};
 use super::promotion::Version;
 use super::slots::{NodeId, SlotMap};
 use super::source::Source;
 use super::wire::{Message, Request};
+use crate::host::slot::{SLOTS, Slot, slot_of};
 use crate::host::{Millis, Place};
 
 /// The oldest slot map that a node may act on.

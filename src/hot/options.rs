@@ -1,5 +1,6 @@
 //! The options of the HOT commands.
 
+use crate::host::slot::SLOTS;
 use crate::host::{Args, Millis, Result};
 
 crate::keywords!(COUNT, COPIES, FOR, WAIT);
@@ -31,7 +32,7 @@ pub fn promote<W: AsRef<[u8]> + Copy>(args: &mut Args<'_, W>) -> Result<Promote>
     };
     while let Some(option) = args.option()? {
         match option {
-            COPIES => options.copies = Some(args.number(1..=super::names::SLOTS as i64)? as usize),
+            COPIES => options.copies = Some(args.number(1..=SLOTS as i64)? as usize),
             FOR => options.duration = args.millis(1)?,
             _ => return Err(args.unknown()),
         }

@@ -6,11 +6,11 @@ use serde_bytes::ByteBuf;
 
 use super::Steady;
 use super::keyspace::Fresh;
-use super::names::Slot;
 use super::node::Turn;
 use super::slots::{NodeId, SlotMap};
 use super::wire::{self, Change, Outcome};
 use crate::host::Millis;
+use crate::host::slot::Slot;
 
 /// Orders the states of a key. It is local to the source's node and is never sent.
 pub type Version = u64;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::names::{SLOTS, Slot};
+use crate::host::slot::{SLOTS, Slot};
 
 pub use crate::host::bus::NodeId;
 

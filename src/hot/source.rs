@@ -12,13 +12,14 @@ use rand::{Rng, SeedableRng};
 use super::Steady;
 use super::keyspace::Keyspace;
 use super::link::Link;
-use super::names::{Slot, copy_name, slot_of};
+use super::names::copy_name;
 use super::node::Turn;
 use super::promotion::{Promotion, Version};
 use super::slots::{NodeId, SlotMap};
 use super::watch::Watch;
 use super::wire::{MAX_UPDATES, Outcome, Reply, Request, Update};
 use crate::host::Place;
+use crate::host::slot::{Slot, slot_of};
 
 const RENEWALS_PER_LEASE: Steady = 4;
 
@@ -89,13 +90,19 @@ impl Source {
             self.announce(key);
         } else {
             self.promotions.remove(key);
-            self.watch.remove(key);
-            self.to_read.retain(|other| other != key);
-            for link in self.links.values_mut() {
-                link.due.retain(|(other, _)| other != key);
-            }
+            self.forget(std::slice::from_ref(key));
         }
         was_live
+    }
+
+    /// Whether another key may be promoted. Keys whose copies are still being withdrawn have as
+    /// much room again.
+    pub fn has_room(&mut self, limit: usize, now: Steady) -> bool {
+        if self.promotions.len() < limit {
+            return true;
+        }
+        self.tidy(now);
+        self.promotions.len() < 2 * limit && self.promoted(now).count() < limit
     }
 
     pub fn is_promoted(&self, key: &Place, now: Steady) -> bool {
@@ -286,21 +293,40 @@ impl Source {
 
     /// Renews all keys together, so that each holder gets them in few messages.
     fn start_renewals(&mut self, turn: Turn, map: &SlotMap) {
+        self.tidy(turn.steady);
+        self.links.retain(|node, _| map.has_primary(node));
+        for (key, promotion) in &mut self.promotions {
+            promotion.renewal_due = true;
+            queue_read(&mut self.to_read, key, promotion);
+        }
+    }
+
+    /// Forgets the keys that are no longer promoted and have no copy left.
+    fn tidy(&mut self, now: Steady) {
+        let mut forgotten = Vec::new();
         self.promotions.retain(|key, promotion| {
-            let keep = promotion.tidy(turn.steady);
-            if keep {
-                promotion.renewal_due = true;
-                queue_read(&mut self.to_read, key, promotion);
-            } else {
-                self.watch.remove(key);
+            if promotion.is_overdue(now) {
+                promotion.end(&mut self.versions);
+            }
+            let keep = promotion.tidy(now);
+            if !keep {
+                forgotten.push(key.clone());
             }
             keep
         });
-        self.links.retain(|node, link| {
-            link.due
-                .retain(|(key, _)| self.promotions.contains_key(key));
-            map.has_primary(node)
-        });
+        if !forgotten.is_empty() {
+            self.forget(&forgotten);
+        }
+    }
+
+    /// Clears up after keys, in order, that have left `promotions`.
+    fn forget(&mut self, keys: &[Place]) {
+        keys.iter().for_each(|key| self.watch.remove(key));
+        let stays = |key: &Place| keys.binary_search(key).is_err();
+        self.to_read.retain(stays);
+        for link in self.links.values_mut() {
+            link.due.retain(|(key, _)| stays(key));
+        }
     }
 
     /// Makes every copy of a key due on its link.

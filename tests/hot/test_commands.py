@@ -86,6 +86,21 @@ def test_promotions_past_the_limit_are_refused_but_renewals_are_not(server, r):
     assert promote(r, "more")
 
 
+def test_lapsed_promotions_make_room_and_take_no_memory(r):
+    # No timer runs during a script, so nothing else clears up.
+    script = """
+        local function used() return redis.call('INFO', 'memory'):match('used_memory:(%d+)') end
+        local before, accepted = used(), 0
+        for n = 1, 20000 do
+            if not redis.pcall('HOT.PROMOTE', n, 'FOR', 1).err then accepted = accepted + 1 end
+        end
+        return {accepted, used() - before}
+    """
+    accepted, grown = r.eval(script, 0)
+    assert accepted > 1000
+    assert grown < 1_000_000
+
+
 def test_a_value_past_the_limit_has_no_copies(r):
     largest = b"x" * 2**20
     copies = fan_out(r, "k", largest)

@@ -1,7 +1,8 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::hot::names::{SLOTS, Slot, copy_name, slot_of, source_of};
+use crate::host::slot::{SLOTS, Slot, slot_of};
+use crate::hot::names::{copy_name, source_of};
 use crate::hot::slots::SlotMap;
 use crate::hot::wire::{Change, Fault, MAX_UPDATES, Message, Request, Update};
 

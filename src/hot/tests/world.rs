@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use crate::host::slot::{SLOTS, Slot, slot_of};
 use crate::host::{Millis, Place};
 use crate::hot::keyspace::{Fresh, Keyspace, Standing, Write};
-use crate::hot::names::{SLOTS, Slot, slot_of, source_of};
+use crate::hot::names::source_of;
 use crate::hot::node::{Barrier, MAP_MAX_AGE, Node, Step, Turn};
 use crate::hot::slots::{NodeId, SlotMap};
 use crate::hot::wire::{self, Message};
