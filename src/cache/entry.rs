@@ -13,7 +13,7 @@ use super::state::{Held, Marks, State};
 use crate::host::call::Word;
 use crate::host::codec::{self, Corrupt};
 use crate::host::types::{Aof, Kind, Loader, Saver, Stored};
-use crate::host::{Millis, Str};
+use crate::host::{Ctx, Millis, PlaceRef, Str};
 
 pub const APPLY: &CStr = c"CACHE.APPLY";
 
@@ -90,7 +90,7 @@ impl Entry {
         self.marks = (!marks.is_empty()).then(|| Box::new(marks));
     }
 
-    /// Lets plain GET find an entry that has been renamed.
+    /// Lets plain GET find the entry under this name.
     pub fn set_name(&mut self, name: &[u8]) {
         if !self.name.is(name) {
             self.name = Name::index(name);
@@ -146,11 +146,7 @@ impl Stored for Entry {
 
     fn load(input: &mut Loader, _version: i32) -> Result<Self, Corrupt> {
         let (state, value) = (decode_state(&input.bytes()?)?, input.bytes()?);
-        Ok(Self::new(
-            input.key().unwrap_or_default(),
-            state,
-            (*value).into(),
-        ))
+        Ok(Self::new(b"", state, (*value).into()))
     }
 
     fn rewrite(&self, key: Str<'_>, aof: &mut Aof) {
@@ -179,9 +175,13 @@ impl Stored for Entry {
     }
 
     /// A copy takes no lease along: its token is bound to the source, and nobody would end it.
-    fn copy(&self, to: &[u8]) -> Option<Self> {
+    fn copy(&self) -> Option<Self> {
         let mut state = self.state();
         state.marks.loads = None;
-        Some(Self::new(to, state, self.value.clone()))
+        Some(Self::new(b"", state, self.value.clone()))
+    }
+
+    fn arriving(&mut self, _: &Ctx, place: PlaceRef<'_>) {
+        self.set_name(place.name);
     }
 }

@@ -45,7 +45,7 @@ impl Stored for Value {
         self.filter.bytes() as usize
     }
 
-    fn copy(&self, _: &[u8]) -> Option<Self> {
+    fn copy(&self) -> Option<Self> {
         Some(self.clone())
     }
 

@@ -49,6 +49,9 @@ pub enum Mode {
     Replicated,
     /// As `Local`, but fails with `StorageFull` if the running command's caller would get `-OOM`.
     UnlessFull,
+    /// As `Local`, but replies with an error if the server is refusing its clients' writes. (Asked to
+    /// fail instead, Valkey 9.1 crashes.)
+    AsClient,
 }
 
 /// The reply to a called command, in RESP2.
@@ -103,6 +106,7 @@ impl Ctx {
             Mode::Local => c"v",
             Mode::Replicated => c"!v",
             Mode::UnlessFull => c"Mv",
+            Mode::AsClient => c"SEv",
         };
         with_vector(words, |vector| {
             // SAFETY: the context is live, the arguments match the format, and no value is borrowed.
@@ -151,10 +155,29 @@ impl Ctx {
     /// only have paused; so the server is asked, with a write of no bytes to a key that it serves.
     #[inline]
     pub fn memory_is_full(&self, key: Str<'_>) -> bool {
-        let nothing = [Word::Str(key), Word::Int(0), Word::Bytes(b"")];
         self.over_memory_limit()
-            && (self.call(Mode::UnlessFull, c"SETRANGE", &nothing))
+            && (self.write_nothing(Mode::UnlessFull, key))
                 .is_err_and(|refusal| refusal.kind() == io::ErrorKind::StorageFull)
+    }
+
+    /// Whether this node serves the key and takes writes: `min-replicas-to-write` is met, and the disk
+    /// is not failing.
+    pub fn accepts_writes(&self, key: Str<'_>) -> bool {
+        // A key that is no string gives its own error, after the server has let the write through.
+        self.write_nothing(Mode::AsClient, key).is_ok_and(|reply| {
+            reply
+                .get()
+                .bytes()
+                .is_none_or(|error| error.starts_with(b"WRONGTYPE"))
+        })
+    }
+
+    fn write_nothing(&self, mode: Mode, key: Str<'_>) -> io::Result<Reply<'_>> {
+        self.call(
+            mode,
+            c"SETRANGE",
+            &[Word::Str(key), Word::Int(0), Word::Bytes(b"")],
+        )
     }
 
     /// Whether this node serves the key now. Opening a key does not check, so a timer task asks
@@ -193,10 +216,11 @@ impl<'r> Part<'r> {
         self.is(raw::REDISMODULE_REPLY_INTEGER).then(read)
     }
 
+    /// The bytes of a string, or the text of an error.
     pub fn bytes(self) -> Option<&'r [u8]> {
         let mut len = 0;
-        // SAFETY: the reply lives for `'r`, and a string reply has bytes.
-        self.is(raw::REDISMODULE_REPLY_STRING).then(|| unsafe {
+        // SAFETY: the reply lives for `'r`, and both kinds have bytes.
+        (self.is(raw::REDISMODULE_REPLY_STRING) || self.is_error()).then(|| unsafe {
             let start = api!(RedisModule_CallReplyStringPtr(self.0, &mut len));
             std::slice::from_raw_parts(start.cast(), len)
         })

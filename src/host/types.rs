@@ -31,12 +31,16 @@ pub trait Stored: Sized + Send + 'static {
     /// Bytes in use, with `size_of::<Self>()`.
     fn memory(&self) -> usize;
     /// For COPY, which replicas repeat. `None` refuses it.
-    fn copy(&self, to: &[u8]) -> Option<Self>;
+    fn copy(&self) -> Option<Self>;
 
     /// The number of allocations to free. 0, or more than 64, has UNLINK free it in the background.
     fn free_effort(&self) -> usize {
         1
     }
+
+    /// The value has been loaded, restored or copied, and is about to stand at this key. Must not
+    /// touch keys.
+    fn arriving(&mut self, _: &Ctx, _: PlaceRef<'_>) {}
 
     /// The value is leaving its key: deleted, replaced, expired, evicted, renamed or moved, but not
     /// flushed. Runs inside [`super::KeyMut`]'s writers too, and must not touch keys.
@@ -123,15 +127,6 @@ impl Loader {
         }
         Ok(Loaded(start.cast(), len))
     }
-
-    /// The key that the value is for. Unknown when another module decodes it.
-    pub fn key(&self) -> Option<&[u8]> {
-        // SAFETY: the stream is open during `load`, and the name lives as long.
-        unsafe {
-            let name = api!(RedisModule_GetKeyNameFromIO(self.0));
-            (!name.is_null()).then(|| Str::from_raw(name).bytes())
-        }
-    }
 }
 
 pub struct Loaded(*mut u8, usize);
@@ -178,15 +173,41 @@ unsafe fn on_value<T, R>(value: *const c_void, body: impl FnOnce(&T) -> R) -> Op
     contain(|| body(unsafe { &*value.cast() }))
 }
 
-fn boxed<T>(value: Option<T>) -> *mut c_void {
-    value.map_or(null_mut(), |value| Box::into_raw(Box::new(value)).cast())
+/// Gives the server a value for the key `name`, which is null when another module decodes one.
+///
+/// # Safety
+/// If `name` is not null, it is live and the server's lock is held.
+unsafe fn deliver<T: Stored>(
+    value: Option<T>,
+    db: c_int,
+    name: *const raw::RedisModuleString,
+) -> *mut c_void {
+    let Some(mut value) = value else {
+        return null_mut();
+    };
+    if !name.is_null() {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let name = Str::from_raw(name).bytes();
+            Ctx::enter_detached(|ctx| value.arriving(ctx, PlaceRef { db, name }));
+        }
+    }
+    Box::into_raw(Box::new(value)).cast()
 }
 
 unsafe extern "C" fn load<T: Stored>(io: *mut raw::RedisModuleIO, version: c_int) -> *mut c_void {
     if !(1..=T::VERSION).contains(&version) {
         return null_mut();
     }
-    boxed(contain(|| T::load(&mut Loader(io), version).ok()).flatten())
+    let value = contain(|| T::load(&mut Loader(io), version).ok()).flatten();
+    // SAFETY: the stream is open, and the server holds its lock while it loads a key.
+    unsafe {
+        deliver(
+            value,
+            api!(RedisModule_GetDbIdFromIO(io)),
+            api!(RedisModule_GetKeyNameFromIO(io)),
+        )
+    }
 }
 
 unsafe extern "C" fn save<T: Stored>(io: *mut raw::RedisModuleIO, value: *mut c_void) {
@@ -260,10 +281,10 @@ unsafe extern "C" fn copy<T: Stored>(
     keys: *mut raw::RedisModuleKeyOptCtx,
     value: *const c_void,
 ) -> *mut c_void {
-    // SAFETY: the server passes a value of this type and the two keys.
-    let copied = unsafe {
-        let to = Str::from_raw(api!(RedisModule_GetToKeyNameFromOptCtx(keys)));
-        on_value(value, |value: &T| value.copy(to.bytes()))
-    };
-    boxed(copied.flatten())
+    // SAFETY: the server holds its lock, and passes a value of this type and the two keys.
+    unsafe {
+        let db = api!(RedisModule_GetToDbIdFromOptCtx(keys));
+        let name = api!(RedisModule_GetToKeyNameFromOptCtx(keys));
+        deliver(on_value(value, T::copy).flatten(), db, name)
+    }
 }

@@ -2,23 +2,33 @@
 //!
 //! A lock is copied as it leaves its key. If the `evicted` event follows, the copy is set aside, and
 //! the timer or the next command on the lock writes it back. Writing it back inside the event would
-//! reach replicas before the eviction's own DEL.
+//! reach replicas before the eviction's own DEL. Replicas and the AOF are told of the copy instead, so that a failover or a restart in between
+//! writes it back too.
+//!
+//! A lock comes back *pinned*: its key has no TTL, so no `volatile-*` policy takes it again. A sweeper
+//! deletes the key in the server's stead.
 //!
 //! The table of locks set aside needs no limit: each entry stands for a key that was just removed.
 
+use std::sync::{Arc, Weak};
+
 use hashbrown::HashMap;
 
-use super::format::Change;
+use super::format::{self, Change};
 use super::state::Lock;
+use super::transaction::transact;
 use super::value::{self, Standing};
-use super::{queues, stats};
+use super::{FENCES, queues, stats};
 use crate::host::key::Class;
-use crate::host::{Ctx, Global, Millis, Place, PlaceRef, Str, timer};
+use crate::host::{Ctx, Global, Millis, OwnedStr, Place, PlaceRef, Str, timer};
 
-/// A policy such as `volatile-ttl` takes the same locks again and again. This bounds the work.
+/// An `allkeys-*` policy can take the same locks again and again. This bounds the work.
 const WRITES_PER_MS: usize = 50;
 /// How soon a lock is tried again when the cluster would not serve its key.
 const RETRY: Millis = 100;
+
+/// How often a pinned lock is looked at, to see whether its holds have run out.
+const SWEEP: Millis = 1000;
 
 #[derive(Default)]
 struct Evicted {
@@ -43,9 +53,34 @@ pub fn set_aside(ctx: &Ctx, evicted_key: PlaceRef<'_>) {
     let last = evicted.last_unlinked.take();
     if let Some((place, lock)) = last.filter(|(place, _)| place.as_ref() == evicted_key) {
         stats::RESCUED.add(1);
+        let name = OwnedStr::new(ctx, &place.name);
+        value::replicate(ctx, name.as_str(), Change::Aside(&format::encode(&lock)));
         let delay = evicted.aside.len() / WRITES_PER_MS;
         write_back_after(ctx, delay as Millis, place.clone());
         evicted.aside.insert(place, lock);
+    }
+}
+
+/// Follows the primary in setting a lock aside, or with `None` in being done with it.
+pub fn copy_aside(ctx: &Ctx, place: PlaceRef<'_>, lock: Option<Lock>) {
+    let aside = &mut EVICTED.get(ctx).aside;
+    let Some(lock) = lock else {
+        aside.remove(&place);
+        return;
+    };
+    lock.holders
+        .iter()
+        .for_each(|(_, hold)| FENCES.observe(hold.fence));
+    aside.insert(place.to_place(), lock);
+    if ctx.is_primary() {
+        write_back_after(ctx, 0, place.to_place());
+    }
+}
+
+/// For a promotion.
+pub fn write_back_all(ctx: &Ctx) {
+    for place in EVICTED.get(ctx).aside.keys() {
+        write_back_after(ctx, 0, place.clone());
     }
 }
 
@@ -63,7 +98,7 @@ fn write_back_after(ctx: &Ctx, delay: Millis, place: Place) {
 /// Puts a lock that was set aside back at its key, which the running command names.
 #[inline]
 pub fn write_back(ctx: &Ctx, name: Str<'_>) {
-    if count(ctx) > 0 {
+    if count(ctx) > 0 && !ctx.is_replay() {
         write_back_if(ctx, name, || true);
     }
 }
@@ -76,33 +111,54 @@ pub fn write_back_if(ctx: &Ctx, name: Str<'_>, served: impl FnOnce() -> bool) {
         return;
     };
     stats::EXPIRED.add(lock.holders.lapse(ctx.now()) as u64);
-    let Some((_, latest)) = lock.holders.deadlines() else {
-        return;
-    };
     let mut key = ctx.write(name);
     // What has been written since stays, as it would have replaced the lock. But SET NX would have
     // failed, and a string with a TTL is open to eviction under every policy.
-    if !matches!(
+    let room = matches!(
         value::standing(&key),
         Ok(Standing::Free | Standing::External)
-    ) {
-        return;
-    }
-    key.set_value(lock);
-    drop(key);
-    let served = served();
-    let mut key = ctx.write(name);
-    let lock = key.value_mut::<Lock>().expect("it has no TTL yet");
-    if served {
+    );
+    if room && !lock.holders.is_empty() {
+        Change::Pin.apply(&mut lock);
+        key.set_value(lock);
+        drop(key);
+        let served = served();
+        key = ctx.write(name);
+        let lock = key.value_mut::<Lock>().expect("it has no TTL");
+        if !served {
+            write_back_after(ctx, RETRY, place.clone());
+            EVICTED.get(ctx).aside.insert(place, std::mem::take(lock));
+            return key.delete();
+        }
         Change::all_of(lock).for_each(|change| value::replicate(ctx, name, change));
-        key.expire_at(Some(latest));
+        sweep_if_pinned(ctx, place.as_ref(), lock);
         key.commit(&[(Class::Module, value::APPLY)]);
         queues::wake(ctx, place.as_ref());
-    } else {
-        write_back_after(ctx, RETRY, place.clone());
-        EVICTED.get(ctx).aside.insert(place, std::mem::take(lock));
-        key.delete();
     }
+    value::replicate(ctx, name, Change::Aside(&[]));
+}
+
+/// Makes sure that a pinned lock has its sweeper. Replicas keep one too, for their promotion.
+pub fn sweep_if_pinned(ctx: &Ctx, place: PlaceRef<'_>, lock: &Lock) {
+    if let Some(pin) = lock.pinned.as_ref().filter(|pin| Arc::weak_count(pin) == 0) {
+        sweep_later(ctx, place.to_place(), Arc::downgrade(pin));
+    }
+}
+
+fn sweep_later(ctx: &Ctx, place: Place, pin: Weak<()>) {
+    timer::at_ungated(ctx, ctx.now() + SWEEP, move |ctx| {
+        if pin.strong_count() == 0 {
+            return;
+        }
+        if ctx.may_write() {
+            let name = place.visit(ctx);
+            if ctx.accepts_writes(name.as_str()) {
+                // Another type at the key means that the lock has moved away.
+                transact(ctx, name.as_str(), |_| ()).ok();
+            }
+        }
+        sweep_later(ctx, place, pin);
+    });
 }
 
 /// Shows `read` the lock that was set aside, if there is one.
@@ -126,7 +182,9 @@ pub fn renumber(ctx: &Ctx, new_db: impl Fn(i32) -> i32) {
     let aside = &mut EVICTED.get(ctx).aside;
     for (mut place, lock) in std::mem::take(aside) {
         place.db = new_db(place.db);
-        write_back_after(ctx, 0, place.clone());
+        if ctx.is_primary() {
+            write_back_after(ctx, 0, place.clone());
+        }
         aside.insert(place, lock);
     }
 }

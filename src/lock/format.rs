@@ -1,9 +1,11 @@
 //! The bytes of a stored lock, and of one change on its way to replicas and the AOF.
 //!
 //! ```text
-//! lock:    mode, then for each holder: fence, deadline, count, length of owner, owner
+//! lock:    mode, pinned, then for each holder: fence, deadline, count, length of owner, owner
 //! change:  version:1, kind:1, deadline:8, fence:8, count:4, permits:4, owner
 //!          version:1, kind:1, time:8
+//!          version:1, kind:1
+//!          version:1, kind:1, lock or nothing
 //! ```
 //!
 //! A lock's numbers are the codec's, and its version is its module type's. A change's are
@@ -12,6 +14,7 @@
 use smallvec::SmallVec;
 
 use super::fence;
+use super::holders::Holders;
 use super::owner::{self, Owner};
 use super::state::{Grant, Hold, Lock, Mode};
 use crate::host::Millis;
@@ -20,12 +23,14 @@ use crate::host::codec::{self, Corrupt};
 pub const VERSION: u8 = 1;
 
 const LAPSE: u8 = 0;
+const PIN: u8 = 4;
+const ASIDE: u8 = 5;
 const EXCLUSIVE: u8 = 1;
 const SHARED: u8 = 2;
 const PERMITS: u8 = 3;
 
 pub fn encode(lock: &Lock) -> Vec<u8> {
-    let mut out = codec::encode(&lock.mode);
+    let mut out = codec::encode(&(lock.mode, lock.pinned.is_some()));
     for (owner, hold) in lock.holders.iter() {
         codec::encode_into(&(hold.grant(), owner.len()), &mut out);
         out.extend_from_slice(owner);
@@ -34,9 +39,10 @@ pub fn encode(lock: &Lock) -> Vec<u8> {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<Lock, Corrupt> {
-    let (mode, mut rest) = codec::decode_prefix(bytes)?;
+    let ((mode, pinned), mut rest) = codec::decode_prefix(bytes)?;
     let mut lock = Lock {
         mode,
+        pinned: bool::then(pinned, Default::default),
         ..Lock::default()
     };
     loop {
@@ -69,13 +75,17 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Corrupt> {
     Ok(*first)
 }
 
-/// A result for a replica to copy. Its size does not depend on the number of holders.
+/// A result for a replica to copy. But for `Aside`, its size does not depend on the number of holders.
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
     /// This is now the owner's hold. A count of 0 ends it.
     Hold(&'a [u8], Mode, Grant),
     /// The holds with a deadline before this time have run out.
     Lapse(Millis),
+    /// The lock has been written back after an eviction.
+    Pin,
+    /// This stored lock has been evicted and awaits its writing back; with no bytes, it no longer does.
+    Aside(&'a [u8]),
 }
 
 impl<'a> Change<'a> {
@@ -85,6 +95,8 @@ impl<'a> Change<'a> {
         let mut out = [0; 64];
         (out[0], out[1]) = (VERSION, LAPSE);
         match self {
+            Self::Pin => SmallVec::from_slice(&[VERSION, PIN]),
+            Self::Aside(stored) => [&[VERSION, ASIDE], stored].concat().into(),
             Self::Lapse(time) => {
                 out[2..10].copy_from_slice(&time.to_le_bytes());
                 SmallVec::from_buf_and_len(out, 10)
@@ -111,6 +123,11 @@ impl<'a> Change<'a> {
         let [VERSION, kind] = take(&mut bytes)? else {
             return Err(Corrupt);
         };
+        match kind {
+            PIN if bytes.is_empty() => return Ok(Self::Pin),
+            ASIDE if bytes.is_empty() || decode(bytes).is_ok() => return Ok(Self::Aside(bytes)),
+            _ => {}
+        }
         let deadline = Millis::from_le_bytes(take(&mut bytes)?);
         if kind == LAPSE && bytes.is_empty() {
             return Ok(Self::Lapse(deadline));
@@ -132,6 +149,10 @@ impl<'a> Change<'a> {
     /// A hold displaces those that it cannot stand beside, so any changes leave a valid lock.
     pub fn apply(self, lock: &mut Lock) {
         match self {
+            Self::Pin => {
+                lock.pinned.get_or_insert_default();
+            }
+            Self::Aside(_) => {}
             Self::Lapse(time) => {
                 lock.holders.lapse(time);
             }
@@ -139,7 +160,7 @@ impl<'a> Change<'a> {
                 lock.holders.update(owner, |hold| hold.count = 0);
                 if grant.count > 0 {
                     if !lock.admits(mode) {
-                        *lock = Lock::default();
+                        lock.holders = Holders::default();
                     }
                     lock.mode = mode;
                     lock.holders
@@ -152,6 +173,7 @@ impl<'a> Change<'a> {
     /// The changes that build `lock` from nothing.
     pub fn all_of(lock: &'a Lock) -> impl Iterator<Item = Self> {
         let holders = lock.holders.iter();
-        holders.map(|(owner, hold)| Self::Hold(owner, lock.mode, hold.grant()))
+        let holds = holders.map(|(owner, hold)| Self::Hold(owner, lock.mode, hold.grant()));
+        holds.chain(lock.pinned.as_ref().map(|_| Self::Pin))
     }
 }

@@ -63,6 +63,7 @@ fn event(ctx: &Ctx, event: Event<'_>) {
             connections::forget(ctx);
             queues::forget(ctx);
         }
-        Event::Promoted | Event::LoadingStarted | Event::LoadingEnded => {}
+        Event::Promoted => eviction::write_back_all(ctx),
+        Event::LoadingStarted | Event::LoadingEnded => {}
     }
 }

@@ -17,6 +17,8 @@ use crate::host::{Args, Ctx, Global, Millis, Place, PlaceRef, Result};
 const EXTERNAL_CHECK: Millis = 10;
 /// Nor does anything announce an EXPIRE that shortens a lock.
 const HELD_CHECK: Millis = 1000;
+/// How soon a hand-over is tried again while the server refuses writes.
+const REFUSED_RETRY: Millis = 50;
 /// With many queues those checks are spread out, to this many a millisecond.
 const CHECKS_PER_MS: usize = 20;
 
@@ -145,7 +147,9 @@ fn take_turn(ctx: &Ctx, place: &Place) {
     let mut queues = QUEUES.get(ctx);
     let paced = check_in.max((queues.len() / CHECKS_PER_MS) as Millis);
     match queues.get_mut(place) {
-        Some(queue) if queue.line.waiting() > 0 => {
+        Some(queue)
+            if queue.line.waiting() > 0 || (check_in == REFUSED_RETRY && !queue.line.is_idle()) =>
+        {
             queue.wake_by(ctx, if check_in == 0 { 0 } else { ctx.now() + paced });
         }
         Some(queue) => {
@@ -166,6 +170,10 @@ fn serve(ctx: &Ctx, place: &Place) -> Millis {
     eviction::write_back_if(ctx, name, || ctx.serves(name));
     if !ctx.serves(name) {
         return dismiss(ctx, place, |id| waiters::redirect(ctx, id));
+    }
+    // A primary that has lost its replicas may be the losing side of a split.
+    if !ctx.accepts_writes(name) {
+        return REFUSED_RETRY;
     }
     match transact(ctx, name, |_| ()) {
         Ok(Some(())) => HELD_CHECK,

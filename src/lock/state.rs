@@ -97,6 +97,8 @@ impl Moment<'_> {
 pub struct Lock {
     pub mode: Mode,
     pub holders: Holders,
+    /// Set once the lock has been evicted: see `eviction`. Its sweeper holds a weak reference.
+    pub pinned: Option<Arc<()>>,
 }
 
 impl Hold {

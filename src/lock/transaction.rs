@@ -10,7 +10,7 @@ use std::ffi::CStr;
 
 use smallvec::SmallVec;
 
-use super::format::Change;
+use super::format::{self, Change};
 use super::line::{Forfeit, Step};
 use super::owner::Owner;
 use super::queues::{self, Queue};
@@ -60,45 +60,75 @@ pub fn transact<T>(
     transaction.lapse();
     transaction.serve_queue();
     let result = command(&mut transaction);
-    let deadlines = transaction.lock.holders.deadlines();
+
+    let life = Life::of(transaction.lock);
     drop(transaction);
     if !events.is_empty() {
-        store(key, new, deadlines, &mut events);
+        store(key, new, life, &mut events);
     }
     Ok(Some(result))
 }
 
 /// Makes a change that a primary has decided.
 pub fn apply(ctx: &Ctx, name: Str<'_>, change: Change<'_>) -> Result {
+    let place = PlaceRef::new(ctx, name);
+    if let Change::Aside(stored) = change {
+        eviction::copy_aside(ctx, place, format::decode(stored).ok());
+        ctx.replicate_verbatim();
+        return Ok(());
+    }
     let mut key = ctx.write(name);
     let mut new = Lock::default();
     let existed = matches!(value::standing(&key)?, Standing::Held(_));
     let lock = key.value_mut().unwrap_or(&mut new);
     change.apply(lock);
-    let deadlines = lock.holders.deadlines();
+    eviction::sweep_if_pinned(ctx, place, lock);
+    let life = Life::of(lock);
     if let Change::Hold(_, _, grant) = change {
         FENCES.observe(grant.fence);
     }
-    if existed || deadlines.is_some() {
+    if existed || life != Life::Over {
         let mut events = Events::from_slice(&[(Class::Module, value::APPLY)]);
-        store(key, new, deadlines, &mut events);
+        store(key, new, life, &mut events);
         ctx.replicate_verbatim();
-        queues::wake(ctx, PlaceRef::new(ctx, name));
+        queues::wake(ctx, place);
     }
     Ok(())
 }
 
-/// Lets the key last as long as its last hold. `new` is free unless the key had no lock.
+/// How long a lock's key lasts.
+#[derive(PartialEq)]
+enum Life {
+    Over,
+    /// The deadline of its last hold.
+    Until(Millis),
+    Pinned,
+}
+
+impl Life {
+    #[inline]
+    fn of(lock: &Lock) -> Self {
+        match lock.holders.deadlines() {
+            None => Self::Over,
+            Some(_) if lock.pinned.is_some() => Self::Pinned,
+            Some((_, latest)) => Self::Until(latest),
+        }
+    }
+}
+
+/// `new` is free unless the key had no lock.
 #[inline(always)]
-fn store(mut key: KeyMut, new: Lock, deadlines: Option<(Millis, Millis)>, events: &mut Events) {
+fn store(mut key: KeyMut, new: Lock, life: Life, events: &mut Events) {
     if !new.holders.is_empty() {
         key.set_value(new);
     }
-    if let Some((_, latest)) = deadlines {
-        key.expire_at(Some(latest));
-    } else {
-        key.delete();
-        events.push((Class::Generic, c"del"));
+    match life {
+        Life::Until(latest) => key.expire_at(Some(latest)),
+        Life::Pinned => key.expire_at(None),
+        Life::Over => {
+            key.delete();
+            events.push((Class::Generic, c"del"));
+        }
     }
     key.commit(events);
 }
@@ -140,6 +170,19 @@ impl Transaction<'_> {
     #[inline]
     pub fn acquire(&mut self, request: &Request) -> std::result::Result<Grant, Refusal> {
         let ahead = self.queue.as_ref().is_some_and(|q| q.line.waiting() > 0);
+        // A script has no connection of its own, so an EPHEMERAL hold stays with the one that it has.
+        let tied_to = self
+            .lock
+            .holders
+            .get(&request.owner)
+            .and_then(|hold| hold.tied_to);
+        let retied = tied_to
+            .filter(|_| self.ctx.in_script())
+            .map(|connection| Request {
+                connection,
+                ..request.clone()
+            });
+        let request = retied.as_ref().unwrap_or(request);
         let grant = self.lock.acquire(request, ahead, moment(self.ctx))?;
         self.granted(request, grant);
         Ok(grant)

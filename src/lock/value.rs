@@ -72,10 +72,14 @@ impl Stored for Lock {
     }
 
     /// The copy has the same holders, but no connection has acquired it.
-    fn copy(&self, _to: &[u8]) -> Option<Self> {
+    fn copy(&self) -> Option<Self> {
         let mut copy = Self::default();
         Change::all_of(self).for_each(|change| change.apply(&mut copy));
         Some(copy)
+    }
+
+    fn arriving(&mut self, ctx: &Ctx, place: PlaceRef<'_>) {
+        eviction::sweep_if_pinned(ctx, place, self);
     }
 
     fn free_effort(&self) -> usize {

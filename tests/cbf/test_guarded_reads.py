@@ -107,7 +107,12 @@ def test_in_a_cluster_the_guard_must_share_the_keys_slot(cluster):
         with pytest.raises(ResponseError, match=r"^CROSSSLOT"):
             connection.call("CACHE.GETORLOAD", "{a}k", *options)
     for options in placements("{a}g"):
-        assert connection.call("CACHE.GETORLOAD", "{a}k", *options)[0] == b"absent"
+        reply = connection.send("CACHE.GETORLOAD", "{a}k", *options).reply()
+        # Redis 8 checks slots before the module can quote an origin that is named like the option.
+        if "ORIGIN" in options and node.version >= (8,) and not node.is_valkey:
+            assert str(reply).startswith("CROSSSLOT")
+        else:
+            assert reply[0] == b"absent"
 
 
 def test_a_slot_move_keeps_a_guard_ready_and_a_failover_does_not(cluster):

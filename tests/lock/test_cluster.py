@@ -67,14 +67,15 @@ def test_a_lock_that_has_left_a_migrating_slot_is_not_granted_again(cluster):
 def test_a_lock_evicted_from_a_migrating_slot_is_written_back_and_moves(cluster):
     source, slot = cluster.owner("evicted"), cluster.slot("evicted")
     [target] = [node for node in cluster.primaries if node is not source]
-    acquire(source, "ann", key="evicted")
-    before = hold(source, "evicted")
+    fence = acquire(source, "ann", key="evicted")
     admin = source.connect()
     admin.call("CLUSTER", "SETSLOT", slot, "MIGRATING", target.connect().call("CLUSTER", "MYID"))
     admin.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
     admin.send_all([*EVICT_ALL, ("DBSIZE",)])
     assert [admin.read() for _ in range(4)][-1] == 0
     wait_until(lambda: admin.call("CLUSTER", "COUNTKEYSINSLOT", slot) == 1)
+    before = hold(source, "evicted")
+    assert before[:2] == ("ann", fence)
     assert hold(cluster.move_slot("evicted", target), "evicted") == before
 
 

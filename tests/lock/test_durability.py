@@ -184,3 +184,13 @@ def test_a_corrupt_payload_is_an_error(server, r):
     for length in range(12, len(payload) - 20):
         with pytest.raises(ResponseError, match="Bad data format"):
             r.restore("cut", 0, payload[:length] + payload[-10:])
+
+
+def test_no_lock_is_handed_over_while_the_server_refuses_writes(server):
+    acquire(server, "ann")
+    waiter = enqueue(server, "bob")
+    refuse_writes = ("CONFIG", "SET", "min-replicas-to-write", 1)
+    server.connect().send_all([("LOCK.EXTEND", "k", "ann", "PX", 100), refuse_writes])
+    assert not waiter.has_reply(0.6)
+    server.call("CONFIG", "SET", "min-replicas-to-write", 0)
+    assert granted(waiter) == "bob"

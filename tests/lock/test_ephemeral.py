@@ -82,3 +82,13 @@ def test_after_a_failover_only_the_ttl_applies(server, replica):
         old.catch_up(new)
     hang_up(server, holder)
     assert owners(server) == ["ann"]
+
+
+def test_acquiring_again_in_a_script_leaves_the_lock_with_its_connection(server):
+    holder = server.connect()
+    acquire(holder, "ann", "EPHEMERAL")
+    again = "return redis.call('LOCK.ACQUIRE', KEYS[1], 'EX', 600, 'OWNER', 'ann')"
+    assert holder.call("EVAL", again, 1, "k")[0] == b"ann"
+    waiter = enqueue(server, "bob")
+    holder.close()
+    assert granted(waiter) == "bob"

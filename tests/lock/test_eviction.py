@@ -14,7 +14,7 @@ from tests.lock.helpers import (
     release,
     request,
 )
-from tests.support import assert_same_data, wait_until
+from tests.support import assert_persists, assert_same_data, wait_until
 
 POLICIES = [
     *(f"{keys}-{order}" for keys in ("allkeys", "volatile") for order in ("lru", "lfu", "random")),
@@ -31,6 +31,18 @@ def after_eviction(server, *commands):
     assert keys == 0
     assert counter(server, "rescued") > before
     return [connection.reply() for _ in commands]
+
+
+def now(server):
+    seconds, micros = server.call("TIME")
+    return int(seconds) * 1000 + int(micros) // 1000
+
+
+def keep_over_the_limit(server, tag=""):
+    """From here on each command tries to evict, and locks are all that the policy may take."""
+    server.call("SET", f"{tag}ballast", b"x" * 4_000_000)
+    server.call("CONFIG", "SET", "maxmemory", server.info("memory")["used_memory"] - 2_000_000)
+    wait_until(lambda: counter(server, "rescued") > 0 and counter(server, "set_aside") == 0)
 
 
 @pytest.fixture
@@ -67,7 +79,9 @@ def test_overfilling_the_cache_frees_no_lock(start_server, policy):
     assert (counter(server, "rescued") > 0) == (policy != "noeviction")
     wait_until(lambda: server.call("EXISTS", *keys) == 50, "the locks to be written back")
     assert [info(server, key)["holders"][0]["fence"] for key in keys] == fences
-    assert [server.call("PEXPIRETIME", key) for key in keys] == deadlines
+    for key, deadline in zip(keys, deadlines, strict=True):
+        before, left, after = now(server), info(server, key)["holders"][0]["ttl"], now(server)
+        assert before + left <= deadline <= after + left
     replica.catch_up(server)
     assert_same_data(server, replica)
     assert not waiter.has_reply()
@@ -127,3 +141,84 @@ def test_a_deleted_lock_does_not_come_back_with_the_next_eviction_at_its_key(ser
     server.call("SET", "k", "value")
     [(owner, _)] = after_eviction(server, request("bob"))
     assert owner == b"bob"
+
+
+def test_a_volatile_policy_takes_a_lock_only_once(start_server):
+    server = start_server(maxmemory_policy="volatile-lru")
+    acquire(server, "ann")
+    keep_over_the_limit(server)
+    assert server.call("LOCK.EXTEND", "k", "ann", "EX", 900) == 1
+    for _ in range(50):
+        assert server.call("EXISTS", "k") == 1
+    assert counter(server, "rescued") == 1
+    assert server.call("DEL", "k") == 1
+    assert info(server) is None
+
+
+@pytest.mark.parametrize("then", ["nothing", "a reload", "a promotion"])
+def test_a_lock_that_was_evicted_leaves_no_key_when_it_runs_out(server, then):
+    replica = server.replica()
+    acquire(server, "ann")
+    after_eviction(server)
+    wait_until(lambda: server.call("PTTL", "k") == -1, "the lock to be written back")
+    server.call("LOCK.EXTEND", "k", "ann", "PX", 800)
+    if then == "a reload":
+        server.call("DEBUG", "RELOAD")
+    if then == "a promotion":
+        replica.catch_up(server)
+        replica.call("REPLICAOF", "NO", "ONE")
+        server = replica
+    wait_until(lambda: server.call("DBSIZE") == 0, "the key to go")
+
+
+def test_a_replica_that_takes_over_before_the_write_back_has_the_lock(server):
+    replica = server.replica()
+    fence = acquire(server, "ann")
+    after_eviction(server, ("CLIENT", "PAUSE", 60_000, "WRITE"))
+    wait_until(lambda: counter(replica, "set_aside") == 1 and not replica.call("EXISTS", "k"))
+    replica.call("REPLICAOF", "NO", "ONE")
+    assert acquire(replica, "bob") is None
+    assert info(replica)["holders"][0]["fence"] == fence
+    assert counter(replica, "set_aside") == 0
+    server.call("CLIENT", "UNPAUSE")
+
+
+def test_a_restart_before_the_write_back_has_the_lock(start_server):
+    server = start_server(
+        maxmemory_policy="allkeys-lru", maxmemory_eviction_tenacity=100, appendonly="yes"
+    )
+    acquire(server, "ann")
+    after_eviction(server, ("CLIENT", "PAUSE", 60_000, "WRITE"))
+    server.kill()
+    server.start()
+    wait_until(lambda: server.call("EXISTS", "k"), "the lock to be written back")
+    assert owners(server) == ["ann"]
+
+
+def test_a_replica_lets_go_of_a_lock_that_is_not_written_back(server):
+    replica = server.replica()
+    acquire(server, "ann")
+    after_eviction(server, ("SET", "k", "data"))
+    wait_until(lambda: counter(server, "set_aside") == 0)
+    replica.catch_up(server)
+    assert counter(replica, "set_aside") == 0
+
+
+def test_locks_move_with_their_slot_from_a_node_that_stays_full(start_cluster):
+    cluster = start_cluster(2, 0, maxmemory_policy="volatile-lru", maxmemory_eviction_tenacity=100)
+    source, keys = cluster.owner("{t}"), [f"{{t}}{n}" for n in range(20)]
+    other = next(f"{{u{n}}}" for n in range(99) if cluster.owner(f"{{u{n}}}") is source)
+    for key in keys:
+        acquire(source, "ann", key=key)
+    keep_over_the_limit(source, other)
+    target = cluster.move_slot("{t}")
+    assert [acquire(target, "bob", key=key) for key in keys] == [None] * 20
+
+
+def test_a_lock_that_was_evicted_is_the_same_everywhere():
+    def workload(server):
+        server.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+        acquire(server, "ann", "SHARED")
+        after_eviction(server, request("bob", "SHARED"))
+
+    assert_persists(workload)
