@@ -2,5 +2,6 @@
 
 mod detection;
 mod formats;
+mod keys;
 mod scenarios;
 mod world;

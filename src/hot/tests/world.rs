@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use super::keys::{Data, State, View};
 use crate::host::slot::{SLOTS, Slot, slot_of};
 use crate::host::{Millis, Place};
-use crate::hot::keyspace::{Fresh, Keyspace, Standing, Write};
 use crate::hot::names::source_of;
 use crate::hot::node::{Barrier, MAP_MAX_AGE, Node, Step, Turn};
 use crate::hot::slots::{NodeId, SlotMap};
-use crate::hot::wire::{self, Message};
+use crate::hot::wire::Message;
 
 pub const NODES: usize = 3;
 pub const LEASE: Millis = 200;
@@ -35,99 +35,6 @@ pub struct Network {
     pub doubling: f64,
     /// The share of messages that take up to three leases.
     pub lateness: f64,
-}
-
-/// One write of a source. Times are the world's.
-#[derive(Clone, Copy)]
-struct State {
-    value: u64,
-    replaced_at: Millis,
-    fresh_until: Option<Millis>,
-}
-
-/// The keys of all nodes. A key is on the node that owns its block.
-struct Data {
-    now: Millis,
-    owners: [usize; BLOCKS],
-    /// Each source's writes. A delete replaces the last and adds none.
-    sources: BTreeMap<Vec<u8>, Vec<State>>,
-    /// Each copy's value, and the last moment of its life.
-    copies: BTreeMap<Vec<u8>, (u64, Millis)>,
-    /// The newest value that each node has written to each copy.
-    newest: BTreeMap<(usize, Vec<u8>), u64>,
-}
-
-impl Data {
-    fn current(&self, source: &[u8]) -> Option<State> {
-        let state = *self.sources.get(source)?.last()?;
-        (state.replaced_at > self.now && state.fresh_until.is_none_or(|until| until >= self.now))
-            .then_some(state)
-    }
-
-    fn copy(&self, name: &[u8]) -> Option<u64> {
-        self.copies
-            .get(name)
-            .filter(|copy| copy.1 >= self.now)
-            .map(|copy| copy.0)
-    }
-}
-
-struct View<'a> {
-    data: &'a mut Data,
-    node: usize,
-    wall_offset: Millis,
-}
-
-impl Keyspace for View<'_> {
-    fn read_source(&mut self, key: &Place, mut look: impl FnMut(Option<Fresh>)) {
-        let served = self.data.owners[block_of(&key.name)] == self.node;
-        match self.data.current(&key.name).filter(|_| served) {
-            Some(state) => look(Some((
-                &state.value.to_le_bytes(),
-                state.fresh_until.map(|until| until + self.wall_offset),
-            ))),
-            None => look(None),
-        }
-    }
-
-    fn standing(&mut self, _: i32, copy: &[u8]) -> Standing {
-        match self.data.copy(copy) {
-            _ if self.data.owners[block_of(copy)] != self.node => Standing::Elsewhere,
-            Some(_) => Standing::String,
-            None => Standing::Nothing,
-        }
-    }
-
-    fn digest(&mut self, _: i32, copy: &[u8]) -> Option<u128> {
-        self.data
-            .copy(copy)
-            .map(|value| wire::digest(&value.to_le_bytes()))
-    }
-
-    fn is_full(&mut self, _: i32, _: &[u8]) -> bool {
-        false
-    }
-
-    fn write(&mut self, _: i32, copy: &[u8], write: Write) -> bool {
-        match write {
-            Write::Set(value, until) => {
-                let value = u64::from_le_bytes(value.try_into().unwrap());
-                let before = self.data.newest.insert((self.node, copy.to_vec()), value);
-                assert!(
-                    before <= Some(value),
-                    "a copy went back from {before:?} to {value}"
-                );
-                self.data
-                    .copies
-                    .insert(copy.to_vec(), (value, until - self.wall_offset));
-            }
-            Write::ExpireAt(until) => {
-                self.data.copies.get_mut(copy).unwrap().1 = until - self.wall_offset
-            }
-            Write::Delete => drop(self.data.copies.remove(copy)),
-        }
-        true
-    }
 }
 
 struct Server {
