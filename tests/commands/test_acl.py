@@ -6,7 +6,7 @@ import pytest
 from redis import ResponseError
 
 from tests.commands.grammar import draw, lasting_number, module_commands
-from tests.support import as_map, text
+from tests.support import as_map
 from tests.support.persistence import snapshot
 
 # What each command must demand of its key, judged by what it does and what its reply shows.
@@ -132,11 +132,12 @@ def test_scripts_and_plain_get_are_held_to_the_same_rules(syntax, login, secrets
     assert secrets() == before
 
 
-def test_categories_cover_the_commands_where_the_server_supports_them(server, syntax):
-    connection = server.connect()
+def test_categories_cover_the_commands_where_the_server_supports_them(server, syntax, login):
+    rng = random.Random(7)
 
     def members(category):
-        return set(text(connection.call("ACL", "CAT", category))) & syntax.keys()
+        app = login("~*", f"-@{category}")
+        return {name for name in syntax if denied(app, example(rng, name, syntax, "key"))}
 
     if server.version < (7, 2):
         assert members("write") == members("admin") == set()
