@@ -19,6 +19,8 @@ cacheguard_fuzz::target!(run, seeds);
 const MAX_BYTES: u64 = 8 << 10;
 /// The same for the pairs of bytes that name the items of one record.
 const MAX_PAIRS: usize = 3;
+/// And for the bytes that are added to a page that is too short.
+const MAX_PADDING: usize = 128;
 
 fn chunks(value: &Value) -> Vec<Vec<u8>> {
     let mut chunks = Vec::new();
@@ -131,7 +133,16 @@ fn apply(key: &mut Option<Key>, record: &[u8], data: &[u8]) -> Result<(), Corrup
         }
         Change::Add { limit, new_layers } => whole(key)?.add(&items(data), limit, new_layers),
         Change::Begin(header) => *key = Some(Key::new(Value::without_pages(header)?)),
-        Change::Page => key.as_mut().ok_or(Corrupt)?.value.push_page(data)?,
+        Change::Page => {
+            // A mutation seldom changes both a record's width and the page's length to suit it.
+            let (value, mut page) = (&mut key.as_mut().ok_or(Corrupt)?.value, data.to_vec());
+            while value.push_page(&page).is_err() {
+                page.extend([1; 8]);
+                if page.len() > data.len() + MAX_PADDING {
+                    return Err(Corrupt);
+                }
+            }
+        }
     }
     Ok(())
 }
