@@ -172,10 +172,13 @@ impl KeyMut<'_> {
         // SAFETY: the key is open for writing. Writing access unshares the string, so it does not
         // overlap `bytes`. Of a string that it stores, the server takes a reference of its own.
         unsafe {
-            let fits = self.kind() == raw::REDISMODULE_KEYTYPE_STRING
-                && bytes.len() <= COPIED
-                && bytes.len() == api!(RedisModule_ValueLength(self.raw));
-            if fits {
+            // A string that shrinks keeps its allocation, so it may shrink only a little.
+            let spare = (self.kind() == raw::REDISMODULE_KEYTYPE_STRING && bytes.len() <= COPIED)
+                .then(|| api!(RedisModule_ValueLength(self.raw)).checked_sub(bytes.len()));
+            if let Some(spare) = spare.flatten().filter(|&spare| spare <= bytes.len() / 16) {
+                if spare > 0 {
+                    assert_eq!(api!(RedisModule_StringTruncate(self.raw, bytes.len())), OK);
+                }
                 let start = api!(RedisModule_StringDMA(
                     self.raw,
                     &mut 0,

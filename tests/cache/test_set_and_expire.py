@@ -110,3 +110,17 @@ def test_expire_makes_no_value_of_a_load_or_a_null(cache):
     assert cache("CACHE.ABSENT k", token) == 1
     cache("CACHE.EXPIRE k EX 100")
     assert cache.read("k") == ABSENT
+
+
+def test_overwriting_with_any_length_gives_the_new_value_and_spares_copies(server):
+    old = b"12345"
+    server.call("SET", "k", old)
+    for turn, length in enumerate([5, 5, 100, 100, 97, 104, 64, 63, 0, 0, 4096, 4000, 5000, 5000]):
+        value = bytes([turn]) * length
+        server.call("COPY", "k", "copy", "REPLACE")
+        server.call("CACHE.SET", "k", value, "EX", 60)
+        assert server.call("MGET", "k", "copy") == [value, old]
+        old = value
+    server.call("DEL", "k", "copy")
+    # Redis 8 counts strings by size, and must have seen each change.
+    assert not server.info("keysizes")
