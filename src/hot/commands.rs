@@ -99,7 +99,7 @@ fn check_source(ctx: &Ctx, name: Str<'_>) -> Result {
     let limit = MAX_VALUE_BYTES.get();
     match cache::with_fresh(ctx, name, |value, _| value.len()) {
         Some(bytes) if bytes as i64 > limit => Err(Error::new(format_args!(
-            "a value of {bytes} bytes is too large to copy: cacheguard.hot-max-value-bytes is {limit}"
+            "a value of {bytes} bytes is too large to copy: cacheguard.hot-max-value-size is {limit}"
         ))),
         _ => Ok(()),
     }

@@ -33,9 +33,9 @@ type Steady = i64;
 
 const MAX_LEASE: Millis = 60_000;
 
-static LEASE: Setting = Setting::number(c"hot-lease-ms", 1000, 100..=MAX_LEASE);
+static LEASE: Setting = Setting::number(c"hot-lease", 1000, 100..=MAX_LEASE);
 static MAX_KEYS: Setting = Setting::number(c"hot-max-keys", 128, 0..=4096);
-static MAX_VALUE_BYTES: Setting = Setting::bytes(c"hot-max-value-bytes", 1 << 20, 0..=8 << 20);
+static MAX_VALUE_BYTES: Setting = Setting::bytes(c"hot-max-value-size", 1 << 20, 0..=8 << 20);
 
 pub static FAMILY: Family = Family {
     commands: commands::ALL,

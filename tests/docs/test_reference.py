@@ -54,7 +54,7 @@ MISTAKES = [
     "LOCK.ACQUIRE readers EX 60 SHARED",
     "CONFIG SET cacheguard.lock-max-ephemeral 0",
     "LOCK.ACQUIRE k EX 60 EPHEMERAL",
-    "CONFIG SET cacheguard.hot-max-keys 0 cacheguard.hot-max-value-bytes 2",
+    "CONFIG SET cacheguard.hot-max-keys 0 cacheguard.hot-max-value-size 2",
     "HOT.PROMOTE k",
     "HOT.PROMOTE string",
     "CONFIG SET maxmemory 50mb",

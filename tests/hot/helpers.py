@@ -34,7 +34,7 @@ def counter(server, name):
 
 def set_lease(servers, ms):
     for server in servers:
-        server.call("CONFIG", "SET", "cacheguard.hot-lease-ms", ms)
+        server.call("CONFIG", "SET", "cacheguard.hot-lease", ms)
 
 
 def throughout(seconds):

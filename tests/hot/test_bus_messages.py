@@ -91,7 +91,7 @@ class Peer:
 def peer():
     with ExitStack() as cleanup:
         settings = {"cluster_enabled": "yes", "cluster_node_timeout": 600_000}
-        node = cleanup.enter_context(Server("--cacheguard.hot-lease-ms", "30000", **settings))
+        node = cleanup.enter_context(Server("--cacheguard.hot-lease", "30000", **settings))
         node.connect().call("CLUSTER", "ADDSLOTSRANGE", 0, 8191)
         peer = Peer(node, cleanup)
         wait_until(lambda: b"cluster_state:ok" in node.connect().call("CLUSTER", "INFO"))

@@ -7,7 +7,7 @@ from tests.support import wait_until
 
 @pytest.fixture
 def server(start_server):
-    return start_server("--cacheguard.hot-lease-ms", "300")
+    return start_server("--cacheguard.hot-lease", "300")
 
 
 def test_bad_arguments_are_named_and_change_nothing(server):
@@ -56,7 +56,7 @@ def test_one_copy_is_named_after_its_source(r, key, before, after):
 
 
 def test_a_copy_is_renewed_until_demoted(r):
-    r.config_set("cacheguard.hot-lease-ms", 1000)
+    r.config_set("cacheguard.hot-lease", 1000)
     (copy,) = fan_out(r, "k", b"")
     for _ in throughout(1.3):
         assert 0 < r.pttl(copy) <= 1000
@@ -107,7 +107,7 @@ def test_a_value_past_the_limit_has_no_copies(r):
     r.append("k", "x")
     assert sync(r, "k") == 1
     assert r.get(copies[0]) is None
-    with pytest.raises(ResponseError, match=r"1048577 bytes .*hot-max-value-bytes is 1048576"):
+    with pytest.raises(ResponseError, match=r"1048577 bytes .*hot-max-value-size is 1048576"):
         promote(r, "k")
     r.set("k", "small")
     wait_for_copies(r, copies, b"small")

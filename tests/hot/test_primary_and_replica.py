@@ -6,7 +6,7 @@ from redis import ReadOnlyError, RedisError
 from tests.hot.helpers import fan_out, promote, set_lease, sync, wait_for_copies
 from tests.support import wait_until
 
-SHORT_LEASE = ("--cacheguard.hot-lease-ms", "300")
+SHORT_LEASE = ("--cacheguard.hot-lease", "300")
 
 
 def application(client, key):
@@ -54,7 +54,7 @@ def test_replicas_get_the_copy_with_its_deadline(server, r, replica):
 
 
 def test_sync_outwaits_the_copies_left_by_a_restart(start_server):
-    server = start_server("--cacheguard.hot-lease-ms", "1500", appendonly="yes")
+    server = start_server("--cacheguard.hot-lease", "1500", appendonly="yes")
     r = server.redis
     (copy,) = fan_out(r, "k", b"old")
     server.restart()
@@ -66,7 +66,7 @@ def test_sync_outwaits_the_copies_left_by_a_restart(start_server):
 
 def test_sync_waits_only_when_asked_and_allowed(start_server):
     # A server that has just started cannot vouch for anything for one lease.
-    server = start_server("--cacheguard.hot-lease-ms", "60000")
+    server = start_server("--cacheguard.hot-lease", "60000")
     r = server.redis
     assert r.execute_command("HOT.SYNC", "k") == 0
     assert sync(r, "k", 20) == 0
