@@ -139,7 +139,7 @@ impl<'a, W: AsRef<[u8]> + Copy> Args<'a, W> {
 
     /// The option just read.
     #[inline]
-    pub fn current(&self) -> Keyword {
+    fn current(&self) -> Keyword {
         self.options[self.seen - 1]
     }
 

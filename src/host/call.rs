@@ -55,11 +55,7 @@ pub enum Mode {
 }
 
 /// The reply to a called command, in RESP2.
-pub struct Reply<'c>(Part<'c>);
-
-/// A reply, or one element of it.
-#[derive(Clone, Copy)]
-pub struct Part<'r>(*mut raw::RedisModuleCallReply, PhantomData<&'r Ctx>);
+pub struct Reply<'c>(*mut raw::RedisModuleCallReply, PhantomData<&'c Ctx>);
 
 impl Ctx {
     /// Sends a result to replicas and the AOF, in the selected database.
@@ -122,7 +118,7 @@ impl Ctx {
             if reply.is_null() {
                 return Err(io::Error::last_os_error());
             }
-            Ok(Reply(Part(reply, PhantomData)))
+            Ok(Reply(reply, PhantomData))
         })
     }
 
@@ -166,7 +162,6 @@ impl Ctx {
         // A key that is no string gives its own error, after the server has let the write through.
         self.write_nothing(Mode::AsClient, key).is_ok_and(|reply| {
             reply
-                .get()
                 .bytes()
                 .is_none_or(|error| error.starts_with(b"WRONGTYPE"))
         })
@@ -188,50 +183,29 @@ impl Ctx {
 }
 
 impl Reply<'_> {
-    pub fn get(&self) -> Part<'_> {
-        self.0
-    }
-}
-
-impl Drop for Reply<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the reply is ours, and its parts borrow from it.
-        unsafe { api!(RedisModule_FreeCallReply(self.0.0)) }
-    }
-}
-
-impl<'r> Part<'r> {
-    fn is(self, kind: isize) -> bool {
-        // SAFETY: the reply lives for `'r`.
+    fn is(&self, kind: isize) -> bool {
+        // SAFETY: the reply lives until `drop`.
         unsafe { api!(RedisModule_CallReplyType(self.0)) as isize == kind }
     }
 
-    pub fn is_error(self) -> bool {
+    pub fn is_error(&self) -> bool {
         self.is(raw::REDISMODULE_REPLY_ERROR)
     }
 
-    pub fn integer(self) -> Option<i64> {
-        // SAFETY: the reply lives for `'r`.
-        let read = || unsafe { api!(RedisModule_CallReplyInteger(self.0)) };
-        self.is(raw::REDISMODULE_REPLY_INTEGER).then(read)
-    }
-
     /// The bytes of a string, or the text of an error.
-    pub fn bytes(self) -> Option<&'r [u8]> {
+    pub fn bytes(&self) -> Option<&[u8]> {
         let mut len = 0;
-        // SAFETY: the reply lives for `'r`, and both kinds have bytes.
+        // SAFETY: the reply lives until `drop`, and both kinds have bytes.
         (self.is(raw::REDISMODULE_REPLY_STRING) || self.is_error()).then(|| unsafe {
             let start = api!(RedisModule_CallReplyStringPtr(self.0, &mut len));
             std::slice::from_raw_parts(start.cast(), len)
         })
     }
+}
 
-    /// The elements of an array; none for any other reply.
-    pub fn elements(self) -> impl Iterator<Item = Part<'r>> {
-        (0..).map_while(move |at| {
-            // SAFETY: the reply lives for `'r`; the server gives null past the end.
-            let element = unsafe { api!(RedisModule_CallReplyArrayElement(self.0, at)) };
-            (!element.is_null()).then_some(Part(element, PhantomData))
-        })
+impl Drop for Reply<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the reply is ours.
+        unsafe { api!(RedisModule_FreeCallReply(self.0)) }
     }
 }

@@ -154,10 +154,6 @@ impl Ctx {
         let paused = unsafe { api!(RedisModule_AvoidReplicaTraffic()) } != 0;
         !paused && self.is_primary() && !self.is_loading()
     }
-
-    pub fn warn(&self, text: &str) {
-        warn(text);
-    }
 }
 
 pub(super) fn warn(text: &str) {

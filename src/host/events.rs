@@ -12,8 +12,7 @@ pub enum Event<'a> {
     Promoted,
     /// Every wait has already been ended.
     Demoted,
-    /// An RDB, an AOF or a primary's snapshot is about to be read.
-    LoadingStarted,
+    /// An RDB, an AOF or a primary's snapshot has been read, or has failed to be.
     LoadingEnded,
     /// One database or all have been emptied, without a call to any value's `unlinked`.
     Flushed {
@@ -50,10 +49,9 @@ unsafe extern "C" fn on_server_event(
                 raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER,
             ) => Event::Promoted,
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::Demoted,
-            (raw::REDISMODULE_EVENT_LOADING, ..raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => {
-                Event::LoadingStarted
+            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED..) => {
+                Event::LoadingEnded
             }
-            (raw::REDISMODULE_EVENT_LOADING, _) => Event::LoadingEnded,
             (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
                 let db = (*data.cast::<raw::RedisModuleFlushInfo>()).dbnum;
                 Event::Flushed {

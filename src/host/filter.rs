@@ -17,12 +17,6 @@ pub struct Seen<'a> {
 }
 
 impl Seen<'_> {
-    /// The command's name, in the case that the client wrote.
-    #[inline]
-    pub fn name(&self) -> &[u8] {
-        self.name
-    }
-
     /// `name` is in lower case.
     #[inline(always)]
     pub fn is(&self, name: &str) -> bool {

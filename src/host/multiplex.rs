@@ -25,7 +25,7 @@ pub(super) fn has_commands_queued(ctx: &Ctx, client: ClientId, own_bytes: usize)
     let Ok(reply) = ctx.call(Mode::Local, c"CLIENT", &words) else {
         return false;
     };
-    let line = String::from_utf8_lossy(reply.get().bytes().unwrap_or_default());
+    let line = String::from_utf8_lossy(reply.bytes().unwrap_or_default());
     let field = |name: &str| -> Option<u64> {
         let mut fields = line.split_ascii_whitespace();
         fields

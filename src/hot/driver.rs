@@ -105,7 +105,7 @@ impl Driver {
 
     fn read_map(&mut self, ctx: &Ctx) {
         let reply = ctx.call(Mode::Local, c"CLUSTER", &[Word::Bytes(b"NODES")]);
-        let text = reply.as_ref().ok().and_then(|reply| reply.get().bytes());
+        let text = reply.as_ref().ok().and_then(|reply| reply.bytes());
         if let Some((map, buses)) =
             text.and_then(|text| SlotMap::parse(&String::from_utf8_lossy(text)))
         {

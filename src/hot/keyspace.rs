@@ -104,6 +104,6 @@ impl Keyspace for ServerKeys<'_> {
             Write::ExpireAt(until) => call(c"PEXPIREAT", &[name, Word::Int(until)]),
             Write::Delete => call(c"DEL", &[name]),
         }
-        .is_ok_and(|reply| !reply.get().is_error())
+        .is_ok_and(|reply| !reply.is_error())
     }
 }

@@ -64,6 +64,6 @@ fn event(ctx: &Ctx, event: Event<'_>) {
             queues::forget(ctx);
         }
         Event::Promoted => eviction::write_back_all(ctx),
-        Event::LoadingStarted | Event::LoadingEnded => {}
+        Event::LoadingEnded => {}
     }
 }
