@@ -94,11 +94,17 @@ fn get_or_load(ctx: &Ctx, mut args: Args<'_>) -> Result {
             return load(ctx, &args, name, &read, stale);
         }
     };
+    reply_without_load(ctx, &read, status, value);
+    Ok(())
+}
+
+/// Answers a read that spares its origin, which counts it as a hit.
+#[inline(always)]
+fn reply_without_load(ctx: &Ctx, read: &Read<'_, Str<'_>>, status: Status, value: Option<&[u8]>) {
     if let Some(origin) = read.origin {
         origins::note_hit(ctx, origin, read.limits);
     }
     reply::send(ctx, status, value, None);
-    Ok(())
 }
 
 /// The key has nothing fresh.
@@ -113,10 +119,7 @@ fn load(
     if let (Some(filter), false) = (&read.filter, stale)
         && cbf::guard_refuses(ctx, filter.key, filter.item.bytes())?
     {
-        if let Some(origin) = read.origin {
-            origins::note_hit(ctx, origin, read.limits);
-        }
-        reply::send(ctx, Status::Absent, None, None);
+        reply_without_load(ctx, read, Status::Absent, None);
         return Ok(());
     }
     let origin = read
