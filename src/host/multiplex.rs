@@ -1,46 +1,129 @@
-//! Finds out whether a blocked connection has more commands queued behind its wait.
+//! Cuts a wait short if its connection holds a lease or a lock and has more commands queued behind it.
 //!
 //! The API does not tell, so this reads CLIENT LIST. Commands that arrived after the wait show in
 //! `qbuf`. Those that came in its packet show there up to Redis 7.4, in `argv-mem` on Redis 8, and
 //! nowhere on Valkey. So on Valkey a connection that has once been seen to queue commands behind a
 //! wait is taken to do so from then on.
+//!
+//! Valkey walks all its connections for each CLIENT LIST, whichever ones are asked for. So one call
+//! asks about many, and the watch rests in proportion to the time that it has taken.
+
+use std::collections::VecDeque;
+use std::time::Instant;
 
 use ahash::AHashSet;
 
 use super::call::{Mode, Word};
-use super::{ClientId, Ctx, Global};
+use super::waiters::{self, Blocked, WaiterId};
+use super::{ClientId, Ctx, Global, Millis, family, timer};
 
-static MULTIPLEXING: Global<AHashSet<ClientId>> = Global::new(AHashSet::new);
+/// How often a waiting connection that holds something is looked at.
+const PERIOD: Millis = 4;
+/// One step passes this many waiters at most, and asks the server about this many.
+const PASSED: usize = 1024;
+const ASKED: usize = 64;
+/// The watch takes one part in this many of the server's time.
+const SHARE: i64 = 5;
+/// A step that seems longer than this was most likely interrupted.
+const LONGEST_STEP_MICROS: u128 = 2000;
 
-/// `own_bytes` is the length of the waiting command's words.
-pub(super) fn has_commands_queued(ctx: &Ctx, client: ClientId, own_bytes: usize) -> bool {
-    if MULTIPLEXING.get(ctx).contains(&client) {
-        return true;
+#[derive(Default)]
+struct Watch {
+    /// Waiters, some of which have left, with the time of their next look.
+    line: VecDeque<(Millis, WaiterId)>,
+    scheduled: bool,
+    /// In microseconds: until when the steps so far have used up the watch's share.
+    resting_until: i64,
+    multiplexing: AHashSet<ClientId>,
+}
+
+static WATCH: Global<Watch> = Global::new(Watch::default);
+
+impl Watch {
+    fn push(&mut self, ctx: &Ctx, id: WaiterId) {
+        // The same time for all waiters, so that they share a step.
+        let due = ctx.now() - ctx.now() % PERIOD + PERIOD;
+        self.line.push_back((due, id));
     }
-    let words = [
-        Word::Bytes(b"LIST"),
-        Word::Bytes(b"ID"),
-        Word::Int(client as i64),
-    ];
-    let Ok(reply) = ctx.call(Mode::Local, c"CLIENT", &words) else {
-        return false;
-    };
-    let line = String::from_utf8_lossy(reply.bytes().unwrap_or_default());
-    let field = |name: &str| -> Option<u64> {
-        let mut fields = line.split_ascii_whitespace();
-        fields
-            .find_map(|field| field.strip_prefix(name))?
-            .parse()
-            .ok()
-    };
-    let queued = field("qbuf=") > Some(0) || field("argv-mem=") > Some(own_bytes as u64);
-    let on_valkey = line.contains(" capa=");
-    if queued && on_valkey {
-        MULTIPLEXING.get(ctx).insert(client);
+
+    fn schedule(&mut self, ctx: &Ctx) {
+        match self.line.front() {
+            Some(_) if self.scheduled => {}
+            Some(&(due, _)) => {
+                self.scheduled = true;
+                timer::at_ungated(ctx, due.max(self.resting_until / 1000), step);
+            }
+            None => self.line.shrink_to(PASSED),
+        }
     }
-    queued
+
+    /// Takes the waiters that are due and hold something. One that holds nothing cannot come to.
+    fn take_due(&mut self, ctx: &Ctx) -> Vec<(WaiterId, Blocked)> {
+        let holds = |client| family::all().iter().any(|f| (f.holds)(ctx, client));
+        let due = self.line.partition_point(|&(due, _)| due <= ctx.now());
+        std::iter::from_fn(|| self.line.pop_front())
+            .take(due.min(PASSED))
+            .filter_map(|(_, id)| Some((id, waiters::blocked(ctx, id)?)))
+            .filter(|(_, blocked)| holds(blocked.client))
+            .take(ASKED)
+            .collect()
+    }
+
+    /// `line` is the connection's in CLIENT LIST.
+    fn has_commands_queued(&mut self, blocked: Blocked, line: &str) -> bool {
+        let queued = field(line, " qbuf=") > Some(0)
+            || field(line, " argv-mem=") > Some(blocked.command_bytes as u64);
+        let on_valkey = || line.contains(" capa=");
+        if queued && on_valkey() {
+            self.multiplexing.insert(blocked.client);
+        }
+        queued || self.multiplexing.contains(&blocked.client)
+    }
+}
+
+fn field(line: &str, name: &str) -> Option<u64> {
+    let (_, rest) = line.split_once(name)?;
+    rest.split(' ').next()?.parse().ok()
+}
+
+fn client_list(ctx: &Ctx, holders: &[(WaiterId, Blocked)]) -> Option<String> {
+    holders.first()?;
+    let mut words = vec![Word::Bytes(b"LIST"), Word::Bytes(b"ID")];
+    words.extend(holders.iter().map(|(_, b)| Word::Int(b.client as i64)));
+    let reply = ctx.call(Mode::Local, c"CLIENT", &words).ok()?;
+    Some(String::from_utf8_lossy(reply.bytes()?).into_owned())
+}
+
+fn step(ctx: &Ctx) {
+    let (started, mut watch) = (Instant::now(), WATCH.get(ctx));
+    watch.scheduled = false;
+    let holders = watch.take_due(ctx);
+    let list = client_list(ctx, &holders).unwrap_or_default();
+    for line in list.lines() {
+        let client = field(line, "id=");
+        let Some(&(id, blocked)) = holders.iter().find(|(_, b)| Some(b.client) == client) else {
+            continue;
+        };
+        if watch.has_commands_queued(blocked, line) {
+            timer::at_ungated(ctx, 0, move |ctx| waiters::cut_short(ctx, id));
+        } else {
+            watch.push(ctx, id);
+        }
+    }
+    let spent = started.elapsed().as_micros().min(LONGEST_STEP_MICROS) as i64;
+    // Time that has passed unused counts for up to a period, and none counts twice.
+    let (now, period) = (ctx.now_micros(), PERIOD * 1000);
+    watch.resting_until = watch.resting_until.clamp(now - period, now + 1000) + spent * SHARE;
+    watch.schedule(ctx);
+}
+
+/// For a wait that has just begun.
+pub(super) fn watch(ctx: &Ctx, id: WaiterId) {
+    let mut watch = WATCH.get(ctx);
+    watch.push(ctx, id);
+    watch.schedule(ctx);
 }
 
 pub(super) fn forget(ctx: &Ctx, client: ClientId) {
-    MULTIPLEXING.get(ctx).remove(&client);
+    WATCH.get(ctx).multiplexing.remove(&client);
 }

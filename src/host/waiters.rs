@@ -13,15 +13,13 @@ use redis_module::raw;
 use super::config::Setting;
 use super::info::{Counter, Info};
 use super::timer::{self, TimerId};
-use super::{Args, ClientId, Ctx, Error, Global, Millis, OK, Place, Result, family, multiplex};
+use super::{Args, ClientId, Ctx, Error, Global, Millis, OK, Place, Result, multiplex};
 
 pub(super) static MAX_WAITERS: Setting = Setting::number(c"max-waiters", 100_000, 0..=10_000_000);
 static CUT_SHORT: Counter = Counter::new("waits_cut_short");
 
 /// How often a waiter's slot is checked, in a cluster.
 const SLOT_CHECK: Millis = 250;
-/// How often a waiting connection that holds something is checked for queued commands.
-const QUEUE_CHECK: Millis = 4;
 
 /// About what it costs the server to write a reply to a woken client, in microseconds.
 const REPLY_MICROS: i64 = 15;
@@ -37,14 +35,19 @@ pub struct Waiting {
     pub left: fn(&Ctx, &Place, WaiterId),
 }
 
+/// A waiting connection, and the length of its command's words.
+#[derive(Clone, Copy)]
+pub(super) struct Blocked {
+    pub client: ClientId,
+    pub command_bytes: usize,
+}
+
 struct Waiter {
     handle: *mut raw::RedisModuleBlockedClient,
     family: &'static Waiting,
     place: Place,
-    client: ClientId,
-    command_bytes: usize,
+    blocked: Blocked,
     deadline: Millis,
-    next_slot_check: Millis,
     timer: TimerId,
 }
 
@@ -98,25 +101,19 @@ pub fn block(
     };
     // The clock's fraction of a millisecond is rounded up, so that no wait ends early.
     let deadline = ctx.now() + wait + 1;
+    let argument_bytes: usize = args.all().iter().map(|word| word.bytes().len()).sum();
     let waiter = Waiter {
         handle,
         family,
         place,
-        client: ctx.client(),
-        command_bytes: name
-            + args
-                .all()
-                .iter()
-                .map(|word| word.bytes().len())
-                .sum::<usize>(),
-        deadline,
-        next_slot_check: if ctx.in_cluster() {
-            ctx.now() + SLOT_CHECK
-        } else {
-            Millis::MAX
+        blocked: Blocked {
+            client: ctx.client(),
+            command_bytes: name + argument_bytes,
         },
-        timer: set_check(ctx, id, deadline.min(next_queue_check(ctx.now()))),
+        deadline,
+        timer: set_check(ctx, id, deadline),
     };
+    multiplex::watch(ctx, id);
     waiters.by_handle.insert(handle, id);
     waiters.by_id.insert(id, waiter);
     Ok(id)
@@ -197,12 +194,23 @@ pub(super) fn end_all(ctx: &Ctx) {
     }
 }
 
-/// The same for all waiters, so that they share one turn of the timer.
-fn next_queue_check(now: Millis) -> Millis {
-    now - now % QUEUE_CHECK + QUEUE_CHECK
+pub(super) fn blocked(ctx: &Ctx, id: WaiterId) -> Option<Blocked> {
+    Some(WAITERS.get(ctx).by_id.get(&id)?.blocked)
 }
 
-fn set_check(ctx: &Ctx, id: WaiterId, due: Millis) -> TimerId {
+/// Ends a wait as its deadline would, unless it has ended.
+pub(super) fn cut_short(ctx: &Ctx, id: WaiterId) {
+    let family = WAITERS.get(ctx).by_id.get(&id).map(|waiter| waiter.family);
+    if let Some(family) = family {
+        CUT_SHORT.add(1);
+        end(ctx, id, family.timed_out);
+    }
+}
+
+/// Sets the timer for the deadline, or in a cluster for the next look at the slot.
+fn set_check(ctx: &Ctx, id: WaiterId, deadline: Millis) -> TimerId {
+    let slot_check = ctx.in_cluster().then(|| ctx.now() + SLOT_CHECK);
+    let due = slot_check.map_or(deadline, |due| due.min(deadline));
     timer::at_ungated(ctx, due, move |ctx| {
         if let Some(reply) = check(ctx, id) {
             end(ctx, id, reply);
@@ -212,37 +220,16 @@ fn set_check(ctx: &Ctx, id: WaiterId, due: Millis) -> TimerId {
 
 /// Gives the reply if the wait must end, and otherwise sets the next check.
 fn check(ctx: &Ctx, id: WaiterId) -> Option<fn(&Ctx)> {
-    let (now, mut waiters) = (ctx.now(), WAITERS.get(ctx));
+    let mut waiters = WAITERS.get(ctx);
     let waiter = waiters.by_id.get_mut(&id)?;
-    if now >= waiter.deadline {
+    if ctx.now() >= waiter.deadline {
         return Some(waiter.family.timed_out);
     }
-    let holds = family::all()
-        .iter()
-        .any(|family| (family.holds)(ctx, waiter.client));
-    let (client, bytes) = (waiter.client, waiter.command_bytes);
-    let (timed_out, check_slot) = (waiter.family.timed_out, now >= waiter.next_slot_check);
-    if check_slot {
-        waiter.next_slot_check = now + SLOT_CHECK;
-    }
-    let next_queue_check = if holds {
-        next_queue_check(now)
-    } else {
-        Millis::MAX
-    };
-    let due = waiter
-        .deadline
-        .min(waiter.next_slot_check)
-        .min(next_queue_check);
-    waiter.timer = set_check(ctx, id, due);
+    waiter.timer = set_check(ctx, id, waiter.deadline);
     let place = waiter.place.clone();
-    // The calls below can expire a key, and so reach a family.
+    // The call below can expire a key, and so reach a family.
     drop(waiters);
-    if holds && multiplex::has_commands_queued(ctx, client, bytes) {
-        CUT_SHORT.add(1);
-        return Some(timed_out);
-    }
-    let moved = check_slot && ctx.may_write() && !ctx.serves(place.visit(ctx).as_str());
+    let moved = ctx.may_write() && !ctx.serves(place.visit(ctx).as_str());
     moved.then_some(reply_moved)
 }
 

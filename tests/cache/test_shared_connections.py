@@ -1,8 +1,11 @@
 """On a connection that many callers share, a wait cannot hold up that connection's own FILL."""
 
+import time
+
 import pytest
 
 from tests.cache.helpers import BUSY, Cache, getorload, hit, told
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -55,6 +58,28 @@ def test_a_lease_that_was_handed_over_counts_as_held(cache, server):
     server.wait_blocked(1)
     shared.send("CACHE.FILL", "k", token, "v")
     assert (told(shared), shared.read()) == (BUSY, 1)
+
+
+def test_many_waiting_holders_share_the_calls_that_watch_them(cache, server):
+    """Each call costs Valkey a walk over all its connections."""
+    cache.lease("awaited", "LEASE 600000")
+    holders = [Cache(server) for _ in range(300)]
+    for number, holder in enumerate(holders):
+        holder.lease(f"own:{number}", "LEASE 600000")
+        holder.connection.send(*getorload("awaited", "WAIT 60000"))
+    server.wait_blocked(len(holders))
+
+    def calls():
+        return server.info("commandstats").get("cmdstat_client|list", {"calls": 0})["calls"]
+
+    began, before = time.monotonic(), calls()
+    wait_until(lambda: calls() > before + 50, "the watch to go round")
+    made, rounds = calls() - before, (time.monotonic() - began) / 0.004 + 2
+    assert made <= 10 * rounds
+
+    for holder in holders:
+        holder.connection.send("PING")
+    assert [told(holder.connection) for holder in holders] == [BUSY] * len(holders)
 
 
 @pytest.mark.parametrize("case", ["nothing queued", "no lease", "lease ended"])
