@@ -25,9 +25,9 @@ fn check_stored(state: &State) -> Entry {
             Ok((state.clone(), set_ttl))
         );
     }
-    let entry = Entry::new(b"key", state.clone(), [1].into());
+    let entry = Entry::new(b"key", state, &[1]);
     assert_eq!(entry.state(), *state);
-    assert_eq!(entry.value.is_empty(), !state.held.is_value());
+    assert_eq!(entry.value().is_empty(), !state.held.is_value());
     entry
 }
 
@@ -104,7 +104,7 @@ fn seeds() -> Vec<Vec<u8>> {
         state.advance(now);
         seeds.push(join(&[codec::encode(&state), script.clone()]));
         seeds.push(join(&[
-            encode_change(&state, true).to_vec(),
+            encode_change(&state, true),
             script.clone(),
         ]));
     }

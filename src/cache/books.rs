@@ -1,14 +1,13 @@
 //! What decisions about loads take in, and what they leave for the server to do.
 
-use std::collections::BTreeMap;
-
 use ahash::AHashMap;
 
+use super::agenda::Agenda;
 use super::origin::SharedOrigin;
 use super::state::{Lifetime, State};
 use super::token::Token;
 use crate::host::waiters::WaiterId;
-use crate::host::{ClientId, Millis, Place, PlaceRef};
+use crate::host::{ClientId, Millis, PlaceRef};
 
 /// The first element of GETORLOAD's reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +62,6 @@ pub enum Answer {
     Redirect,
 }
 
-/// Orders the keys that need a look by time.
-pub type Wake = (Millis, u64);
-
 /// The records that all keys share.
 #[derive(Default)]
 pub struct Books {
@@ -73,8 +69,8 @@ pub struct Books {
     pub answers: Vec<(WaiterId, Answer)>,
     /// Origins whose queues may be able to move.
     pub stirred: Vec<SharedOrigin>,
-    pub wakes: BTreeMap<Wake, Place>,
-    pub last_wake: u64,
+    /// When each flight, known by its hash, next needs a look.
+    pub wakes: Agenda,
     /// How many leases each connection has out.
     pub holders: AHashMap<ClientId, u32>,
     pub out: u64,

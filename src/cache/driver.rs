@@ -23,11 +23,13 @@ pub static WAITING: Waiting = Waiting {
     },
 };
 
-fn turn<'a>(ctx: &Ctx, place: PlaceRef<'a>, state: Option<State>) -> Turn<'a> {
+/// For a key that holds nothing.
+#[inline(always)]
+fn turn<'a>(ctx: &Ctx, place: PlaceRef<'a>) -> Turn<'a> {
     Turn {
         place,
-        foreign: state.is_none(),
-        state: state.unwrap_or_default(),
+        foreign: false,
+        state: State::default(),
         now: ctx.now(),
         random: ctx.random(),
         breaker_pause: settings::BREAKER_PAUSE.get(),
@@ -44,14 +46,15 @@ pub fn decide<R>(
     decision: impl FnOnce(&mut Leases, &mut Turn<'_>) -> R,
 ) -> R {
     let (key, place) = (ctx.write(name), PlaceRef::new(ctx, name));
-    let mut turn = turn(ctx, place, store::read(ctx, &key));
+    let mut turn = turn(ctx, place);
+    turn.foreign = !store::read_into(ctx, &key, &mut turn.state);
     let before = turn.state.clone();
     let mut leases = LEASES.get(ctx);
     let outcome = decision(&mut leases, &mut turn);
-    let answers = std::mem::take(&mut leases.books.answers);
+    let answered = !leases.books.answers.is_empty();
     drop(leases);
     let loaded = loaded.map(|value| (value, turn.filled));
-    if !answers.is_empty() {
+    if answered {
         let brought = loaded.map_or(&[][..], |(value, _)| value.bytes());
         let found = || {
             if turn.filled {
@@ -60,11 +63,13 @@ pub fn decide<R>(
                 store::value(&key)
             }
         };
-        deliver(ctx, place, answers, brought, &found);
+        deliver(ctx, place, brought, &found);
     }
     match loaded {
-        Some((value, true)) => store::write(ctx, key, turn.state, Some(value), store::VALUE_SET),
-        _ if turn.state != before => store::write(ctx, key, turn.state, None, store::ENTRY_CHANGED),
+        Some((value, true)) => store::write(ctx, key, &turn.state, Some(value), store::VALUE_SET),
+        _ if turn.state != before => {
+            store::write(ctx, key, &turn.state, None, store::ENTRY_CHANGED)
+        }
         _ => drop(key),
     }
     set_timer(ctx);
@@ -72,13 +77,8 @@ pub fn decide<R>(
 }
 
 /// The replies go out after the running command has ended, and so after its writes.
-fn deliver<'v>(
-    ctx: &Ctx,
-    place: PlaceRef<'_>,
-    answers: Vec<(WaiterId, Answer)>,
-    brought: &[u8],
-    found: &dyn Fn() -> &'v [u8],
-) {
+fn deliver<'v>(ctx: &Ctx, place: PlaceRef<'_>, brought: &[u8], found: &dyn Fn() -> &'v [u8]) {
+    let answers = std::mem::take(&mut LEASES.get(ctx).books.answers);
     let (mut brought_copy, mut found_copy) = (None::<Rc<[u8]>>, None::<Rc<[u8]>>);
     for (id, answer) in answers {
         let (status, value) = match answer {
@@ -133,11 +133,8 @@ fn visit(ctx: &Ctx, place: &Place, decision: impl FnOnce(&mut Leases, &mut Turn<
     if ctx.serves(name.as_str()) {
         decide(ctx, name.as_str(), None, decision);
     } else {
-        let mut leases = LEASES.get(ctx);
-        leases.abandon(&turn(ctx, place.as_ref(), None));
-        let answers = std::mem::take(&mut leases.books.answers);
-        drop(leases);
-        deliver(ctx, place.as_ref(), answers, &[], &|| &[]);
+        LEASES.get(ctx).abandon(&turn(ctx, place.as_ref()));
+        deliver(ctx, place.as_ref(), &[], &|| &[]);
         set_timer(ctx);
     }
 }
@@ -161,14 +158,12 @@ pub fn serve_waiters(ctx: &Ctx, name: Str<'_>) {
 }
 
 /// Must follow each change to the leases.
+#[inline]
 pub fn set_timer(ctx: &Ctx) {
-    let Some(due) = LEASES
-        .get(ctx)
-        .next_wake()
-        .map(|(due, _)| due.max(ctx.now()))
-    else {
+    let Some(due) = LEASES.get(ctx).books.wakes.first_due() else {
         return;
     };
+    let due = due.max(ctx.now());
     let mut timer = TIMER.get(ctx);
     if timer.is_none_or(|set| due < set.due())
         && let Some(later) = timer.replace(timer::at(ctx, due, wake))
@@ -184,7 +179,7 @@ fn wake(ctx: &Ctx) {
         .get(ctx)
         .next_wake()
         .filter(|(due, _)| *due <= ctx.now())
-        .map(|(_, place)| place.clone());
+        .map(|(_, place)| place.to_place());
     match due {
         Some(place) => visit(ctx, &place, Leases::settle),
         None => set_timer(ctx),

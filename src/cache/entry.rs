@@ -6,10 +6,8 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use smallvec::SmallVec;
-
 use super::names::Name;
-use super::state::{Held, Marks, State};
+use super::state::{Held, Loads, Marks, State};
 use crate::host::call::Word;
 use crate::host::codec::{self, Corrupt};
 use crate::host::types::{Aof, Kind, Loader, Saver, Stored};
@@ -23,14 +21,38 @@ static NULLS: AtomicU64 = AtomicU64::new(0);
 /// In `fresh_until`, for what is no value.
 const NULL: Millis = -1;
 const NOTHING: Millis = -2;
+/// Less a deadline, for a miss's first lease and nothing else. Its generation is then in `until`.
+const LEASED: Millis = -3;
 
-/// A [`State`] and a value, packed: a value with a stale window is the common case, by the million.
+/// A [`State`] and a value, packed. The common cases need no [`Marks`]: a value with a stale window
+/// and a null, which come by the million, and a miss that is being loaded.
 pub struct Entry {
-    pub value: Box<[u8]>,
+    body: Body,
     fresh_until: Millis,
     until: Millis,
-    marks: Option<Box<Marks>>,
     name: Name,
+}
+
+enum Body {
+    Value(Box<[u8]>),
+    Marked(Box<(Box<[u8]>, Marks)>),
+}
+
+// One of the allocator's sizes. The next would pass the 80 bytes that an entry may add to a string.
+const _: () = assert!(size_of::<Entry>() <= 40);
+
+#[inline]
+fn first_lease(generation: u64, deadline: Millis) -> Marks {
+    let loads = Loads {
+        generation,
+        latest: 1,
+        live_until: Some(deadline),
+        lapsed: None,
+    };
+    Marks {
+        loads: Some(loads),
+        ..Marks::default()
+    }
 }
 
 /// The number of cached nulls on this node.
@@ -39,22 +61,39 @@ pub fn nulls() -> u64 {
 }
 
 impl Entry {
-    pub fn new(name: &[u8], state: State, value: Box<[u8]>) -> Self {
+    #[inline]
+    pub fn new(name: &[u8], state: &State, value: &[u8]) -> Self {
         let mut entry = Self {
-            value,
+            body: Body::Value(Box::default()),
             fresh_until: NOTHING,
             until: 0,
-            marks: None,
             name: Name::index(name),
         };
-        entry.set_state(state);
+        entry.set(state, Some(value));
         entry
+    }
+
+    /// Empty unless the state holds a value.
+    #[inline]
+    pub fn value(&self) -> &[u8] {
+        match &self.body {
+            Body::Value(value) => value,
+            Body::Marked(marked) => &marked.0,
+        }
+    }
+
+    #[inline]
+    fn marks(&self) -> Option<&Marks> {
+        match &self.body {
+            Body::Value(_) => None,
+            Body::Marked(marked) => Some(&marked.1),
+        }
     }
 
     #[inline]
     fn held(&self) -> Held {
         match (self.fresh_until, self.until) {
-            (NOTHING, _) => Held::Nothing,
+            (..NULL, _) => Held::Nothing,
             (NULL, until) => Held::Null { until },
             (fresh_until, until) => Held::Value { fresh_until, until },
         }
@@ -63,31 +102,60 @@ impl Entry {
     /// What a reader finds now.
     #[inline]
     pub fn held_at(&self, now: Millis) -> Held {
-        self.held().at(self.marks.as_deref(), now)
+        self.held().at(self.marks(), now)
     }
 
+    #[inline(always)]
     pub fn state(&self) -> State {
-        State {
-            held: self.held(),
-            marks: self.marks.as_deref().cloned().unwrap_or_default(),
-        }
+        let marks = match self.marks() {
+            Some(marks) => marks.clone(),
+            None if self.fresh_until <= LEASED => {
+                first_lease(self.until as u64, LEASED - self.fresh_until)
+            }
+            None => Marks::default(),
+        };
+        let held = self.held();
+        State { held, marks }
     }
 
-    pub fn set_state(&mut self, State { held, marks }: State) {
+    /// Without `new`, a state that holds a value keeps the bytes that are here.
+    pub fn set(&mut self, State { held, marks }: &State, new: Option<&[u8]>) {
         self.uncount_null();
-        self.until = held.until();
-        self.fresh_until = match held {
-            Held::Nothing => NOTHING,
-            Held::Null { .. } => {
-                NULLS.fetch_add(1, Relaxed);
-                NULL
-            }
-            Held::Value { fresh_until, .. } => fresh_until,
+        let value = match &mut self.body {
+            Body::Value(value) => value,
+            Body::Marked(marked) => &mut marked.0,
         };
-        if !held.is_value() {
-            self.value = Box::default();
+        match new {
+            _ if !held.is_value() => *value = Box::default(),
+            Some(new) if new.len() == value.len() => value.copy_from_slice(new),
+            Some(new) => *value = new.into(),
+            None => {}
         }
-        self.marks = (!marks.is_empty()).then(|| Box::new(marks));
+        let (value, mut packed) = (std::mem::take(value), marks.is_empty());
+        (self.fresh_until, self.until) = match (*held, marks.loads) {
+            (Held::Value { fresh_until, until }, _) => (fresh_until, until),
+            (Held::Null { until }, _) => {
+                NULLS.fetch_add(1, Relaxed);
+                (NULL, until)
+            }
+            (
+                Held::Nothing,
+                Some(Loads {
+                    generation,
+                    live_until: Some(deadline),
+                    ..
+                }),
+            ) if *marks == first_lease(generation, deadline) => {
+                packed = true;
+                (LEASED - deadline, generation as Millis)
+            }
+            (Held::Nothing, _) => (NOTHING, 0),
+        };
+        match &mut self.body {
+            body if packed => *body = Body::Value(value),
+            Body::Marked(marked) => **marked = (value, marks.clone()),
+            body => *body = Body::Marked(Box::new((value, marks.clone()))),
+        }
     }
 
     /// Lets plain GET find the entry under this name.
@@ -110,12 +178,16 @@ impl Drop for Entry {
     }
 }
 
-/// The `change` argument of CACHE.APPLY.
-#[inline]
-pub fn encode_change(state: &State, set_ttl: bool) -> SmallVec<[u8; 256]> {
-    let mut bytes = [0; _];
+/// Lends the `change` argument of CACHE.APPLY.
+#[inline(always)]
+pub fn with_change<R>(state: &State, set_ttl: bool, lend: impl FnOnce(&[u8]) -> R) -> R {
+    let mut bytes = [0; 256];
     let len = codec::encode_in(&(Entry::VERSION, set_ttl, state), &mut bytes);
-    SmallVec::from_buf_and_len(bytes, len)
+    lend(&bytes[..len])
+}
+
+pub fn encode_change(state: &State, set_ttl: bool) -> Vec<u8> {
+    with_change(state, set_ttl, <[u8]>::to_vec)
 }
 
 pub fn decode_change(bytes: &[u8]) -> Result<(State, bool), Corrupt> {
@@ -141,12 +213,12 @@ impl Stored for Entry {
 
     fn save(&self, out: &mut Saver) {
         out.bytes(&codec::encode(&self.state()));
-        out.bytes(&self.value);
+        out.bytes(self.value());
     }
 
     fn load(input: &mut Loader, _version: i32) -> Result<Self, Corrupt> {
         let (state, value) = (decode_state(&input.bytes()?)?, input.bytes()?);
-        Ok(Self::new(b"", state, (*value).into()))
+        Ok(Self::new(b"", &state, &value))
     }
 
     fn rewrite(&self, key: Str<'_>, aof: &mut Aof) {
@@ -156,29 +228,29 @@ impl Stored for Entry {
             &[
                 Word::Str(key),
                 Word::Bytes(&change),
-                Word::Bytes(&self.value),
+                Word::Bytes(self.value()),
             ],
         );
     }
 
     fn digest(&self, add: &mut dyn FnMut(&[u8])) {
         add(&codec::encode(&self.state()));
-        add(&self.value);
+        add(self.value());
     }
 
     fn memory(&self) -> usize {
+        let marked = size_of::<(Box<[u8]>, Marks)>();
         let marks = self
-            .marks
-            .as_ref()
-            .map(|marks| size_of::<Marks>() + size_of_val(&*marks.again));
-        size_of::<Self>() + self.value.len() + marks.unwrap_or(0)
+            .marks()
+            .map(|marks| marked + size_of_val(&*marks.again));
+        size_of::<Self>() + self.value().len() + marks.unwrap_or(0)
     }
 
     /// A copy takes no lease along: its token is bound to the source, and nobody would end it.
     fn copy(&self) -> Option<Self> {
         let mut state = self.state();
         state.marks.loads = None;
-        Some(Self::new(b"", state, self.value.clone()))
+        Some(Self::new(b"", &state, self.value()))
     }
 
     fn arriving(&mut self, _: &Ctx, place: PlaceRef<'_>) {

@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::books::{Answer, Books, Caller, Status, Turn, Wake};
+use super::agenda;
+use super::books::{Answer, Books, Caller, Status, Turn};
 use super::origin::{SharedOrigin, Slot, Verdict};
 use super::state::{Held, State};
 use super::token::Token;
 use crate::host::waiters::WaiterId;
-use crate::host::{ClientId, Millis, Place};
+use crate::host::{ClientId, Millis, PlaceRef};
 
 /// With this many leases out, cancelled or not, callers wait: a storm of invalidations is no stampede.
 const MAX_OUT: usize = 2;
@@ -49,35 +50,53 @@ pub enum Way {
     BehindOrigin,
 }
 
+#[derive(Default)]
 pub struct Flight {
-    pub place: Place,
+    db: i32,
+    name: SmallVec<[u8; 64]>,
+    /// Of the two above.
+    hash: u64,
     out: SmallVec<[Lease; 1]>,
     pub waiters: BTreeMap<WaiterId, Caller>,
     covers: Vec<Cover>,
     /// Where the key stands in an origin's queue.
     queued: Option<(SharedOrigin, WaiterId)>,
-    wake: Option<Wake>,
+    wake: Option<(Millis, agenda::Slot)>,
 }
 
 impl Flight {
-    pub fn new(place: Place) -> Self {
-        let (out, waiters, covers) = Default::default();
-        Self {
-            place,
-            out,
-            waiters,
-            covers,
-            queued: None,
-            wake: None,
-        }
+    /// Puts an idle flight to use for this key.
+    #[inline]
+    pub fn begin(&mut self, place: PlaceRef<'_>, hash: u64) {
+        (self.db, self.hash) = (place.db, hash);
+        self.name.insert_from_slice(0, place.name);
     }
 
+    /// Lets an idle flight keep nothing of its key, so that it can serve another.
+    #[inline]
+    pub fn retire(&mut self, books: &mut Books) {
+        self.leave_queue(books);
+        self.set_wake(None, books);
+        (self.name, self.covers) = Default::default();
+    }
+
+    #[inline]
+    pub fn place(&self) -> PlaceRef<'_> {
+        let (db, name) = (self.db, &*self.name);
+        PlaceRef { db, name }
+    }
+
+    pub fn wakes_in(&self, slot: agenda::Slot) -> bool {
+        self.wake.is_some_and(|(_, own)| own == slot)
+    }
+
+    #[inline]
     pub fn is_idle(&self) -> bool {
         self.out.is_empty() && self.waiters.is_empty()
     }
 
     fn origin_key(&self) -> u64 {
-        xxh3_64(&self.place.name).wrapping_add(self.place.db as u64)
+        xxh3_64(&self.name).wrapping_add(self.db as u64)
     }
 
     /// `waiter` is `None` for a new caller.
@@ -171,18 +190,23 @@ impl Flight {
     }
 
     /// Ends the leases that have run out, and notes the generation that stands.
+    #[inline(always)]
     pub fn catch_up(&mut self, turn: &Turn<'_>, books: &mut Books) {
-        let ran_out = self.end_leases(
-            |lease| lease.deadline <= turn.now,
-            Verdict::Failed,
-            turn,
-            books,
-        );
-        books.timed_out += ran_out;
+        let ran_out = |lease: &Lease| lease.deadline <= turn.now;
+        if self.out.iter().any(ran_out) {
+            books.timed_out += self.end_leases(ran_out, Verdict::Failed, turn, books);
+        }
         self.observe(&turn.state, books);
     }
 
+    #[inline(always)]
     fn observe(&mut self, state: &State, books: &mut Books) {
+        if !self.waiters.is_empty() {
+            self.cover_waiters(state, books);
+        }
+    }
+
+    fn cover_waiters(&mut self, state: &State, books: &mut Books) {
         let ends = self
             .waiters
             .keys()
@@ -260,9 +284,18 @@ impl Flight {
     }
 
     /// Gives the waiters whatever they can have now, and notes when to look again.
+    #[inline]
     pub fn settle(&mut self, turn: &mut Turn<'_>, books: &mut Books) {
         self.catch_up(turn, books);
         self.leave_queue(books);
+        if !self.waiters.is_empty() {
+            self.serve(turn, books);
+        }
+        self.watch_leases(books);
+    }
+
+    #[inline(never)]
+    fn serve(&mut self, turn: &mut Turn<'_>, books: &mut Books) {
         let found = match turn.state.held {
             Held::Value { fresh_until, .. } if turn.now < fresh_until => Some(Status::Hit),
             Held::Value { .. } => Some(Status::Stale),
@@ -295,12 +328,15 @@ impl Flight {
             self.answer(id, id, answer, books);
         }
         if let Some((origin, id)) = &self.queued {
-            origin.borrow_mut().queue.insert(*id, self.place.clone());
+            origin
+                .borrow_mut()
+                .queue
+                .insert(*id, self.place().to_place());
             books.stirred.push(origin.clone());
         }
-        self.watch_leases(books);
     }
 
+    #[inline]
     fn leave_queue(&mut self, books: &mut Books) {
         if let Some((origin, id)) = self.queued.take() {
             origin.borrow_mut().queue.remove(&id);
@@ -344,13 +380,9 @@ impl Flight {
         if self.wake.map(|(set, _)| set) == due {
             return;
         }
-        if let Some(old) = self.wake {
-            books.wakes.remove(&old);
+        if let Some((_, old)) = self.wake {
+            books.wakes.remove(old);
         }
-        books.last_wake += 1;
-        self.wake = due.map(|due| (due, books.last_wake));
-        if let Some(new) = self.wake {
-            books.wakes.insert(new, self.place.clone());
-        }
+        self.wake = due.map(|due| (due, books.wakes.insert(due, self.hash)));
     }
 }

@@ -9,7 +9,10 @@ use super::origin::{SharedOrigin, Verdict};
 use super::state::{Held, Lifetime};
 use super::token::Token;
 use crate::host::waiters::WaiterId;
-use crate::host::{Millis, Place, PlaceRef};
+use crate::host::{Millis, PlaceRef};
+
+/// How many idle flights are kept for other keys, so that a steady load allocates none.
+const SPARE_FLIGHTS: usize = 1024;
 
 /// The sizes past which a miss is refused.
 #[derive(Clone, Copy)]
@@ -47,34 +50,39 @@ pub enum Ending {
 pub struct Leases {
     /// Each with the hash of its place, so that the table grows without visiting them.
     flights: HashTable<(u64, Box<Flight>)>,
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    spare: Vec<Box<Flight>>,
     hasher: ahash::RandomState,
     pub books: Books,
 }
 
 impl Leases {
     /// Runs `decide` on the key's flight, which exists only while it has a lease or a waiter.
+    #[inline(always)]
     fn with_flight<R>(
         &mut self,
         place: PlaceRef<'_>,
         now: Millis,
         decide: impl FnOnce(&mut Flight, &mut Books) -> R,
     ) -> R {
-        let hash = self.hasher.hash_one(place);
+        let hash = self.hash(place);
         let mut entry = self
             .flights
             .entry(
                 hash,
-                |(_, flight)| flight.place.as_ref() == place,
+                |(other, flight)| *other == hash && flight.place() == place,
                 |(hash, _)| *hash,
             )
-            .or_insert_with(|| (hash, Box::new(Flight::new(place.to_place()))));
+            .or_insert_with(|| {
+                let mut flight = self.spare.pop().unwrap_or_default();
+                flight.begin(place, hash);
+                (hash, flight)
+            });
         let (_, flight) = entry.get_mut();
         let outcome = decide(flight, &mut self.books);
         if flight.is_idle() {
-            entry.remove();
-            if self.flights.is_empty() && self.flights.capacity() > 4096 {
-                self.flights = HashTable::new();
-            }
+            let ((_, flight), _) = entry.remove();
+            self.retire(flight);
         }
         while let Some(origin) = self.books.stirred.pop() {
             self.stir(&origin, now);
@@ -82,14 +90,27 @@ impl Leases {
         outcome
     }
 
+    #[inline]
+    fn hash(&self, place: PlaceRef<'_>) -> u64 {
+        self.hasher.hash_one(place)
+    }
+
+    fn retire(&mut self, mut flight: Box<Flight>) {
+        flight.retire(&mut self.books);
+        if self.spare.len() < SPARE_FLIGHTS {
+            self.spare.push(flight);
+        }
+        if self.flights.is_empty() && self.flights.capacity() > 4 * SPARE_FLIGHTS {
+            (self.flights, self.books.wakes) = Default::default();
+        }
+    }
+
     /// Asks for a look at the first key in the origin's queue, for when it can move.
     pub fn stir(&mut self, origin: &SharedOrigin, now: Millis) {
         if let Some((place, due)) = origin.borrow().next_in_queue(now)
-            && let Some((_, flight)) = self
-                .flights
-                .find_mut(self.hasher.hash_one(place.as_ref()), |(_, f)| {
-                    f.place == *place
-                })
+            && let Some((_, flight)) = self.flights.find_mut(self.hash(place.as_ref()), |(_, f)| {
+                f.place() == place.as_ref()
+            })
         {
             flight.wake_by(due, &mut self.books);
         }
@@ -101,16 +122,17 @@ impl Leases {
     }
 
     pub fn has_waiters(&self, place: PlaceRef<'_>) -> bool {
-        let flight = self.flights.find(self.hasher.hash_one(place), |(_, f)| {
-            f.place.as_ref() == place
-        });
+        let flight = self
+            .flights
+            .find(self.hash(place), |(_, f)| f.place() == place);
         flight.is_some_and(|(_, flight)| !flight.waiters.is_empty())
     }
 
     /// The key that must next be given to [`Leases::settle`], and when.
-    pub fn next_wake(&self) -> Option<(Millis, &Place)> {
-        let ((due, _), place) = self.books.wakes.first_key_value()?;
-        Some((*due, place))
+    pub fn next_wake(&self) -> Option<(Millis, PlaceRef<'_>)> {
+        let (due, slot, hash) = self.books.wakes.first()?;
+        let (_, flight) = self.flights.find(hash, |(_, f)| f.wakes_in(slot))?;
+        Some((due, flight.place()))
     }
 
     /// Forgets every lease and waiter, and keeps the counts. Their origins must be reset too.

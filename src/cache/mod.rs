@@ -1,8 +1,9 @@
 //! CACHE: single-flight loading, jittered ttls, and the protection of the database behind them.
 //!
-//! `state`, `token`, `origin`, `books`, `flight` and `leases` decide, without a server. `driver` and
+//! `state`, `token`, `origin`, `agenda`, `books`, `flight` and `leases` decide, without a server. `driver` and
 //! `store` carry their decisions out, and `commands` parse and reply.
 
+mod agenda;
 mod books;
 mod commands;
 mod driver;
@@ -81,7 +82,7 @@ pub fn with_fresh<R>(
         .ending_by(key.expires_at().unwrap_or(Millis::MAX))
     {
         Held::Value { fresh_until, .. } if ctx.now() < fresh_until => {
-            Some(lend(&entry.value, Some(fresh_until)))
+            Some(lend(entry.value(), Some(fresh_until)))
         }
         _ => None,
     }

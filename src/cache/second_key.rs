@@ -23,10 +23,12 @@ pub fn quote_origin(command: &mut Seen<'_>) {
 
 #[inline(never)]
 fn quote(command: &mut Seen<'_>) {
-    let is = |at, keyword| command.word(at).map(Keyword::new) == Some(keyword);
+    let is = |at, keyword: Keyword| command.word(at).is_some_and(|word| keyword.spells(word));
     // Up to the FILTER option, each option has one value.
     let mut values = (3..command.words()).step_by(2);
-    if let Some(at) = values.find(|&at| is(at, FILTER) && is(at - 1, ORIGIN)) {
+    if let Some(at) = values.find(|&at| is(at - 1, ORIGIN))
+        && is(at, FILTER)
+    {
         let quoted = [b"'", command.word(at).unwrap_or_default()].concat();
         command.replace(at - 1, QUOTEDORIGIN.to_string().as_bytes());
         command.replace(at, &quoted);
@@ -43,10 +45,7 @@ pub fn check(
     position: usize,
 ) -> Result {
     let before_option = &args.all()[1..position - 2];
-    if before_option
-        .iter()
-        .any(|word| Keyword::new(word.bytes()) == FILTER)
-    {
+    if before_option.iter().any(|word| FILTER.spells(word.bytes())) {
         return Err(Error::new(
             "an ORIGIN named 'filter' must come after the FILTER option",
         ));

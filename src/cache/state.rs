@@ -67,7 +67,7 @@ pub struct Version {
 }
 
 /// How long a value or a null is to be kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lifetime {
     pub ttl: Millis,
     pub jitter_percent: u8,

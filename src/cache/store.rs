@@ -2,10 +2,9 @@
 
 use std::ffi::CStr;
 
-use super::entry::{APPLY, Entry, encode_change};
+use super::entry::{APPLY, Entry, with_change};
 use super::settings::MAX_LEASES;
 use super::state::{Held, NEVER, State};
-use crate::host::call::Word;
 use crate::host::key::{Class, Found};
 use crate::host::{Ctx, Global, Key, KeyMut, Millis, OwnedStr, PlaceRef, Str, timer};
 
@@ -19,13 +18,20 @@ pub const INVALIDATED: Events = &[(Class::Generic, c"cache.invalidate")];
 /// A lease, a null or a back-off.
 pub const ENTRY_CHANGED: Events = &[(Class::Module, c"cache.entry")];
 
-/// The state now, or `None` for a key of another type. A plain string is fresh for as long as it is
-/// there; its TTL is not read.
-#[inline]
-pub fn read(ctx: &Ctx, key: &Key<'_>) -> Option<State> {
+/// The state now, which for a key of another type is empty.
+#[inline(always)]
+pub fn read(ctx: &Ctx, key: &Key<'_>) -> State {
     let mut state = State::default();
+    read_into(ctx, key, &mut state);
+    state
+}
+
+/// Fills in an empty state. False for a key of another type. A plain string is fresh for as long as
+/// it is there; its TTL is not read.
+#[inline(always)]
+pub fn read_into(ctx: &Ctx, key: &Key<'_>, state: &mut State) -> bool {
     match key.find::<Entry>() {
-        Found::Other => return None,
+        Found::Other => return false,
         Found::Nothing => {}
         Found::String => {
             state.held = Held::Value {
@@ -34,14 +40,14 @@ pub fn read(ctx: &Ctx, key: &Key<'_>) -> Option<State> {
             }
         }
         Found::Own(entry) => {
-            state = entry.state();
+            *state = entry.state();
             if state.held != Held::Nothing {
-                obey_ttl(key, &mut state);
+                obey_ttl(key, state);
             }
             state.advance(ctx.now());
         }
     }
-    Some(state)
+    true
 }
 
 /// Keeps a later write from undoing an EXPIRE that has shortened the key's life.
@@ -54,15 +60,21 @@ pub fn obey_ttl(key: &Key<'_>, state: &mut State) {
 /// The bytes of a string or of an entry, fresh or not.
 pub fn value<'k>(key: &'k Key<'_>) -> &'k [u8] {
     match key.find::<Entry>() {
-        Found::Own(entry) => &entry.value,
+        Found::Own(entry) => entry.value(),
         _ => key.string().unwrap_or_default(),
     }
 }
 
 /// Stores and replicates the state. Without `value`, a state that holds one keeps the key's bytes.
 #[inline]
-pub fn write(ctx: &Ctx, mut key: KeyMut<'_>, state: State, value: Option<Str<'_>>, events: Events) {
-    let (name, expires_at) = (Word::Str(key.name()), state.expires_at());
+pub fn write(
+    ctx: &Ctx,
+    mut key: KeyMut<'_>,
+    state: &State,
+    value: Option<Str<'_>>,
+    events: Events,
+) {
+    let (name, expires_at) = (key.name(), state.expires_at());
     if expires_at <= ctx.now() {
         return delete(ctx, key);
     }
@@ -78,27 +90,18 @@ pub fn write(ctx: &Ctx, mut key: KeyMut<'_>, state: State, value: Option<Str<'_>
             let mut pxat = PXAT.get(ctx);
             let pxat = pxat.get_or_insert_with(|| OwnedStr::new(ctx, b"PXAT"));
             key.set_string(value, expires_at);
-            ctx.replicate(
-                c"SET",
-                &[
-                    name,
-                    Word::Str(value),
-                    Word::Str(pxat.as_str()),
-                    Word::Int(expires_at),
-                ],
-            );
+            let deadline = OwnedStr::integer(ctx, expires_at);
+            ctx.replicate(c"SET", &[name, value, pxat.as_str(), deadline.as_str()]);
         }
         _ => {
             if let Some(due) = state.dropped_unannounced_at() {
                 announce_drop(ctx, key.name(), due);
             }
-            let change = encode_change(&state, true);
+            let change = with_change(state, true, |change| OwnedStr::new(ctx, change));
             put(&mut key, state, value, Some(expires_at));
             match value {
-                Some(value) => {
-                    ctx.replicate(APPLY, &[name, Word::Bytes(&change), Word::Str(value)])
-                }
-                None => ctx.replicate(APPLY, &[name, Word::Bytes(&change)]),
+                Some(value) => ctx.replicate(APPLY, &[name, change.as_str(), value]),
+                None => ctx.replicate(APPLY, &[name, change.as_str()]),
             }
         }
     }
@@ -124,9 +127,9 @@ fn announce_drop(ctx: &Ctx, name: Str<'_>, due: Millis) {
         let key = ctx.write(name.as_str());
         if let Found::Own(entry) = key.find::<Entry>()
             && entry.state().marks.again.contains(&due)
-            && let Some(state) = read(ctx, &key)
         {
-            write(ctx, key, state, None, INVALIDATED);
+            let state = read(ctx, &key);
+            write(ctx, key, &state, None, INVALIDATED);
         }
     });
 }
@@ -134,24 +137,26 @@ fn announce_drop(ctx: &Ctx, name: Str<'_>, due: Millis) {
 pub fn delete(ctx: &Ctx, mut key: KeyMut<'_>) {
     if key.exists() {
         key.delete();
-        ctx.replicate(c"DEL", &[Word::Str(key.name())]);
+        ctx.replicate(c"DEL", &[key.name()]);
         key.commit(DELETED);
     }
 }
 
 /// Makes the key an entry, on the primary and on its replicas alike.
-pub fn put(key: &mut KeyMut<'_>, state: State, value: Option<Str<'_>>, expires_at: Option<Millis>) {
+#[inline]
+pub fn put(
+    key: &mut KeyMut<'_>,
+    state: &State,
+    value: Option<Str<'_>>,
+    expires_at: Option<Millis>,
+) {
     let (name, value) = (key.name().bytes(), value.map(Str::bytes));
     if let Some(entry) = key.value_mut::<Entry>() {
-        if let Some(value) = value {
-            entry.value = value.into();
-        }
-        entry.set_state(state);
+        entry.set(state, value);
         entry.set_name(name);
     } else {
-        let value = value.or_else(|| key.string().filter(|_| state.held.is_value()));
-        let entry = Entry::new(name, state, value.unwrap_or_default().into());
-        key.set_value(entry);
+        let value = value.or_else(|| key.string());
+        key.set_value(Entry::new(name, state, value.unwrap_or_default()));
     }
     key.expire_at(expires_at);
 }

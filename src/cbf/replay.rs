@@ -9,12 +9,11 @@ use super::filter::{Allowance, MAX_BYTES, Plan};
 use super::format::{Header, Value};
 use super::options::Reservation;
 use super::{guard, limits, store};
-use crate::host::call::Word;
 use crate::host::codec::{self, Corrupt};
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::key::Class;
 use crate::host::syntax::{Arg, KEY};
-use crate::host::{Args, Ctx, Error, Result, Str};
+use crate::host::{Args, Ctx, Error, OwnedStr, Result, Str};
 
 /// The variant's number is the format's version: a new form is a new variant, at the end.
 #[derive(Serialize, Deserialize)]
@@ -37,9 +36,8 @@ impl Change {
     }
 
     pub fn replicate(&self, ctx: &Ctx, key: Str<'_>, items: &[Str<'_>]) {
-        let change = self.encode();
-        let mut words = vec![Word::Str(key), Word::Bytes(&change)];
-        words.extend(items.iter().copied().map(Word::Str));
+        let change = OwnedStr::new(ctx, &self.encode());
+        let words = [&[key, change.as_str()], items].concat();
         ctx.replicate(APPLY.name, &words);
     }
 }

@@ -19,7 +19,6 @@ pub enum Word<'a> {
 }
 
 /// Lends the words to `send` as server strings.
-#[inline]
 pub(super) fn with_vector<T>(
     words: &[Word<'_>],
     send: impl FnOnce(&[*mut raw::RedisModuleString]) -> T,
@@ -33,7 +32,7 @@ pub(super) fn with_vector<T>(
                 continue;
             }
             Word::Bytes(bytes) => OwnedStr::copy_of(bytes),
-            Word::Int(value) => OwnedStr::copy_of(itoa::Buffer::new().format(value).as_bytes()),
+            Word::Int(value) => OwnedStr::of_integer(value),
         };
         vector.push(string.as_str().raw());
         made.push(string);
@@ -59,33 +58,34 @@ pub struct Reply<'c>(*mut raw::RedisModuleCallReply, PhantomData<&'c Ctx>);
 
 impl Ctx {
     /// Sends a result to replicas and the AOF, in the selected database.
-    #[inline]
-    pub fn replicate(&self, command: &CStr, words: &[Word<'_>]) {
+    #[inline(always)]
+    pub fn replicate(&self, command: &CStr, words: &[Str<'_>]) {
+        let (ctx, name) = (self.raw, command.as_ptr());
+        let word = |at: usize| words.get(at).map(|word| word.raw()).unwrap_or_default();
         // SAFETY: the context is live, and the arguments match the format; spare ones are ignored.
-        let status = with_vector(words, |vector| unsafe {
-            let (ctx, command) = (self.raw, command.as_ptr());
+        // `Str` is a transparent pointer.
+        let status = unsafe {
             // A letter for each word saves the reallocation that `v` costs.
-            let Some(format) = [c"", c"s", c"ss", c"sss", c"ssss"].get(vector.len()) else {
-                return api!(RedisModule_Replicate(
+            match [c"", c"s", c"ss", c"sss", c"ssss"].get(words.len()) {
+                Some(format) => api!(RedisModule_Replicate(
                     ctx,
-                    command,
+                    name,
+                    format.as_ptr(),
+                    word(0),
+                    word(1),
+                    word(2),
+                    word(3)
+                )),
+                None => api!(RedisModule_Replicate(
+                    ctx,
+                    name,
                     c"v".as_ptr(),
-                    vector.as_ptr(),
-                    vector.len()
-                ));
-            };
-            let word = |at: usize| vector.get(at).copied().unwrap_or_default();
-            api!(RedisModule_Replicate(
-                ctx,
-                command,
-                format.as_ptr(),
-                word(0),
-                word(1),
-                word(2),
-                word(3)
-            ))
-        });
-        assert_eq!(status, OK, "cannot replicate {command:?}");
+                    words.as_ptr(),
+                    words.len()
+                )),
+            }
+        };
+        assert!(status == OK, "cannot replicate {command:?}");
     }
 
     /// Sends the running command as it came. Only for one that reads no clock and draws nothing.

@@ -3,14 +3,13 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use redis_module::raw;
 
 use super::error::one_line;
 use super::panic::contain;
-use super::{Millis, OK};
+use super::{Millis, OK, clock};
 
 pub type ClientId = u64;
 
@@ -21,7 +20,8 @@ static RANDOM: Global<SmallRng> = Global::new(SmallRng::from_os_rng);
 /// A callback's access to the server, and proof that the server's lock is held.
 pub struct Ctx {
     pub(super) raw: *mut raw::RedisModuleCtx,
-    clock: Cell<i64>,
+    /// In microseconds and in milliseconds. Zero until it is read.
+    clock: Cell<(i64, Millis)>,
 }
 
 impl Ctx {
@@ -34,7 +34,7 @@ impl Ctx {
         raw: *mut raw::RedisModuleCtx,
         body: impl FnOnce(&Ctx) -> T,
     ) -> Option<T> {
-        let clock = Cell::new(0);
+        let clock = Cell::new((0, 0));
         contain(|| body(&Ctx { raw, clock }))
     }
 
@@ -58,20 +58,26 @@ impl Ctx {
     /// The time, read once for each callback or timer task.
     #[inline]
     pub fn now(&self) -> Millis {
-        self.now_micros() / 1000
+        self.time().1
     }
 
     #[inline]
     pub fn now_micros(&self) -> i64 {
-        if self.clock.get() == 0 {
+        self.time().0
+    }
+
+    #[inline(always)]
+    fn time(&self) -> (i64, Millis) {
+        if self.clock.get().0 == 0 {
             self.read_clock();
         }
         self.clock.get()
     }
 
+    #[inline(never)]
     pub(super) fn read_clock(&self) {
-        let since = SystemTime::now().duration_since(UNIX_EPOCH);
-        self.clock.set(since.map_or(1, |d| d.as_micros() as i64));
+        let micros = clock::wall_micros();
+        self.clock.set((micros, micros / 1000));
     }
 
     /// A fast random draw. Not for secrets.

@@ -1,13 +1,16 @@
 //! Open keys. Only one is open at a time, so nothing else can free the value that it lends.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::Deref;
+use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis_module::raw;
 
 use super::types::Stored;
 use super::{Ctx, Millis, OK, Str};
+
+const NO_VALUE: (*mut c_void, *mut raw::RedisModuleType) = (null_mut(), null_mut());
 
 static OPEN: AtomicBool = AtomicBool::new(false);
 
@@ -37,24 +40,47 @@ pub enum Class {
 pub struct Key<'c> {
     ctx: &'c Ctx,
     name: Str<'c>,
-    /// Null for a missing key, which the API's readers accept.
+    /// Null for a missing key that is open for reading.
     raw: *mut raw::RedisModuleKey,
+    /// What stands at the key. The writers keep this and `value` current.
+    kind: isize,
+    /// A module's value and its type. Otherwise null.
+    value: (*mut c_void, *mut raw::RedisModuleType),
 }
 
 /// A key open for writing. WATCH, tracking and subscribers hear nothing until [`KeyMut::commit`].
 pub struct KeyMut<'c>(Key<'c>);
 
 impl Ctx {
-    #[inline]
+    #[inline(always)]
     fn open<'c>(&'c self, name: Str<'c>, mode: u32) -> Key<'c> {
         assert_none_open();
-        // SAFETY: the context and the name are live, and no value is borrowed.
-        let raw = unsafe { api!(RedisModule_OpenKey(self.raw, name.raw(), mode as c_int)) };
+        // SAFETY: the context and the name are live, and no value is borrowed. Each reader is given
+        // a key that is open and of its kind.
+        let (raw, kind, value) = unsafe {
+            let raw = api!(RedisModule_OpenKey(self.raw, name.raw(), mode as c_int));
+            let kind = if raw.is_null() {
+                raw::REDISMODULE_KEYTYPE_EMPTY
+            } else {
+                api!(RedisModule_KeyType(raw)) as isize
+            };
+            let value = if kind == raw::REDISMODULE_KEYTYPE_MODULE {
+                (
+                    api!(RedisModule_ModuleTypeGetValue(raw)),
+                    api!(RedisModule_ModuleTypeGetType(raw)),
+                )
+            } else {
+                NO_VALUE
+            };
+            (raw, kind, value)
+        };
         OPEN.store(true, Relaxed);
         Key {
             ctx: self,
             name,
             raw,
+            kind,
+            value,
         }
     }
 
@@ -85,31 +111,22 @@ impl<'c> Key<'c> {
     }
 
     #[inline]
-    fn kind(&self) -> isize {
-        // SAFETY: the key is open or null.
-        unsafe { api!(RedisModule_KeyType(self.raw)) as isize }
-    }
-
-    #[inline]
     pub fn exists(&self) -> bool {
-        self.kind() != raw::REDISMODULE_KEYTYPE_EMPTY
+        self.kind != raw::REDISMODULE_KEYTYPE_EMPTY
     }
 
     /// Null unless the key holds a `T`.
     #[inline]
     fn pointer<T: Stored>(&self) -> *mut T {
-        // SAFETY: the key is open or null, and both calls check that it holds a module value.
-        unsafe {
-            if api!(RedisModule_ModuleTypeGetType(self.raw)) != T::kind().raw() {
-                return std::ptr::null_mut();
-            }
-            api!(RedisModule_ModuleTypeGetValue(self.raw)).cast()
+        match self.value {
+            (value, kind) if kind == T::kind().raw() => value.cast(),
+            _ => null_mut(),
         }
     }
 
     #[inline]
     pub fn find<T: Stored>(&self) -> Found<'_, T> {
-        match self.kind() {
+        match self.kind {
             raw::REDISMODULE_KEYTYPE_EMPTY => Found::Nothing,
             raw::REDISMODULE_KEYTYPE_STRING => Found::String,
             // SAFETY: a value of the type is a `T`, and changing it takes `&mut self`.
@@ -123,7 +140,7 @@ impl<'c> Key<'c> {
         let mut len = 0;
         // SAFETY: the key is open and holds a string. The first call may re-encode it, later ones
         // return the same bytes, and changing them takes `&mut self`.
-        (self.kind() == raw::REDISMODULE_KEYTYPE_STRING).then(|| unsafe {
+        (self.kind == raw::REDISMODULE_KEYTYPE_STRING).then(|| unsafe {
             let mode = raw::REDISMODULE_READ as c_int;
             let start = api!(RedisModule_StringDMA(self.raw, &mut len, mode));
             std::slice::from_raw_parts(start.cast(), len)
@@ -143,8 +160,10 @@ impl Drop for Key<'_> {
     #[inline]
     fn drop(&mut self) {
         OPEN.store(false, Relaxed);
-        // SAFETY: the key is open or null, and is closed only here.
-        unsafe { api!(RedisModule_CloseKey(self.raw)) }
+        if !self.raw.is_null() {
+            // SAFETY: the key is open, and is closed only here.
+            unsafe { api!(RedisModule_CloseKey(self.raw)) }
+        }
     }
 }
 
@@ -173,7 +192,7 @@ impl KeyMut<'_> {
         // overlap `bytes`. Of a string that it stores, the server takes a reference of its own.
         unsafe {
             // A string that shrinks keeps its allocation, so it may shrink only a little.
-            let spare = (self.kind() == raw::REDISMODULE_KEYTYPE_STRING && bytes.len() <= COPIED)
+            let spare = (self.kind == raw::REDISMODULE_KEYTYPE_STRING && bytes.len() <= COPIED)
                 .then(|| api!(RedisModule_ValueLength(self.raw)).checked_sub(bytes.len()));
             if let Some(spare) = spare.flatten().filter(|&spare| spare <= bytes.len() / 16) {
                 if spare > 0 {
@@ -189,6 +208,7 @@ impl KeyMut<'_> {
                     .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
             } else {
                 self.replace(|key| api!(RedisModule_StringSet(key, value.raw())));
+                self.0.kind = raw::REDISMODULE_KEYTYPE_STRING;
             }
         }
         self.expire_at(Some(expires_at));
@@ -202,6 +222,8 @@ impl KeyMut<'_> {
         self.replace(|key| unsafe {
             api!(RedisModule_ModuleTypeSetValue(key, T::kind().raw(), value))
         });
+        self.0.kind = raw::REDISMODULE_KEYTYPE_MODULE;
+        self.0.value = (value, T::kind().raw());
     }
 
     /// Keeps the LFU counter, as SET does. The API's setters reset it, which would make the hottest
@@ -209,8 +231,11 @@ impl KeyMut<'_> {
     #[inline]
     fn replace(&mut self, set: impl FnOnce(*mut raw::RedisModuleKey) -> c_int) {
         let mut frequency = -1;
-        // SAFETY: the key is open.
-        unsafe { api!(RedisModule_GetLFU(self.raw, &mut frequency)) };
+        if self.exists() {
+            // SAFETY: the key is open.
+            unsafe { api!(RedisModule_GetLFU(self.raw, &mut frequency)) };
+        }
+        self.0.value = NO_VALUE;
         assert_eq!(set(self.raw), OK);
         if frequency >= 0 {
             // SAFETY: the key is open.
@@ -235,6 +260,7 @@ impl KeyMut<'_> {
     pub fn delete(&mut self) {
         // SAFETY: the key is open for writing, and `&mut self` ends all borrows of its value.
         unsafe { api!(RedisModule_DeleteKey(self.raw)) };
+        (self.0.kind, self.0.value) = (raw::REDISMODULE_KEYTYPE_EMPTY, NO_VALUE);
     }
 
     /// Closes a key that has changed, and tells WATCH, client tracking and subscribers.

@@ -20,6 +20,12 @@ impl Keyword {
         }
         Self(packed)
     }
+
+    /// Whether the word is this keyword. Most others are told apart by their length.
+    #[inline]
+    pub fn spells(self, word: &[u8]) -> bool {
+        word.len() == self.0.ilog2() as usize / 5 + 1 && Self::new(word) == self
+    }
 }
 
 impl Display for Keyword {

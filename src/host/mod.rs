@@ -16,6 +16,7 @@ macro_rules! api {
 pub mod args;
 pub mod bus;
 pub mod call;
+pub mod clock;
 pub mod codec;
 pub mod command;
 pub mod config;

@@ -9,13 +9,12 @@
 //! asks about many, and the watch rests in proportion to the time that it has taken.
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use ahash::AHashSet;
 
 use super::call::{Mode, Word};
 use super::waiters::{self, Blocked, WaiterId};
-use super::{ClientId, Ctx, Global, Millis, family, timer};
+use super::{ClientId, Ctx, Global, Millis, clock, family, timer};
 
 /// How often a waiting connection that holds something is looked at.
 const PERIOD: Millis = 4;
@@ -25,7 +24,7 @@ const ASKED: usize = 64;
 /// The watch takes one part in this many of the server's time.
 const SHARE: i64 = 5;
 /// A step that seems longer than this was most likely interrupted.
-const LONGEST_STEP_MICROS: u128 = 2000;
+const LONGEST_STEP_MICROS: i64 = 2000;
 
 #[derive(Default)]
 struct Watch {
@@ -95,7 +94,7 @@ fn client_list(ctx: &Ctx, holders: &[(WaiterId, Blocked)]) -> Option<String> {
 }
 
 fn step(ctx: &Ctx) {
-    let (started, mut watch) = (Instant::now(), WATCH.get(ctx));
+    let (started, mut watch) = (clock::steady_micros(), WATCH.get(ctx));
     watch.scheduled = false;
     let holders = watch.take_due(ctx);
     let list = client_list(ctx, &holders).unwrap_or_default();
@@ -110,7 +109,7 @@ fn step(ctx: &Ctx) {
             watch.push(ctx, id);
         }
     }
-    let spent = started.elapsed().as_micros().min(LONGEST_STEP_MICROS) as i64;
+    let spent = (clock::steady_micros() - started).min(LONGEST_STEP_MICROS);
     // Time that has passed unused counts for up to a period, and none counts twice.
     let (now, period) = (ctx.now_micros(), PERIOD * 1000);
     watch.resting_until = watch.resting_until.clamp(now - period, now + 1000) + spent * SHARE;

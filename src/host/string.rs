@@ -55,6 +55,16 @@ impl OwnedStr {
     }
 
     #[inline]
+    pub fn integer(_: &Ctx, value: i64) -> Self {
+        Self::of_integer(value)
+    }
+
+    #[inline]
+    pub(super) fn of_integer(value: i64) -> Self {
+        Self::copy_of(itoa::Buffer::new().format(value).as_bytes())
+    }
+
+    #[inline]
     pub(super) fn copy_of(bytes: &[u8]) -> Self {
         // SAFETY: the server copies the bytes into a string that lives until `drop`.
         unsafe {

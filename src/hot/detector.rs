@@ -32,9 +32,12 @@ const CHEAP_STRIDE: u32 = 16;
 const MIN_SAMPLES: u64 = 8;
 
 #[derive(Default)]
+#[repr(C)]
 struct Set {
     hashes: [u64; WAYS],
     ranks: [u32; WAYS],
+    /// Whether the name is that of the key which now has the place.
+    named: [bool; WAYS],
     reads: [[u32; PERIODS]; WAYS],
     names: [Vec<u8>; WAYS],
 }
@@ -88,11 +91,11 @@ impl Detector {
         let stride = self.strides.into_iter().fold(1, u32::max);
         let floor = MIN_SAMPLES * u64::from(stride - 1);
         let mut totals = AHashMap::<Cow<[u8]>, u64>::new();
-        for (name, reads) in self
-            .sets
-            .iter()
-            .flat_map(|set| set.names.iter().zip(&set.reads))
-        {
+        let places = self.sets.iter().flat_map(|set| {
+            let named = (0..WAYS).filter(|&way| set.named[way]);
+            named.map(|way| (&set.names[way], &set.reads[way]))
+        });
+        for (name, reads) in places {
             let reads: u64 = reads.iter().copied().map(u64::from).sum();
             if reads > 0 {
                 *totals
@@ -119,19 +122,22 @@ impl Detector {
         let hash = xxh3_64_with_seed(name, self.seed);
         let column = self.column();
         let set = &mut self.sets[hash as usize % SETS];
-        let way = set
-            .hashes
-            .iter()
-            .position(|&other| other == hash)
-            .unwrap_or_else(|| {
-                let way = (0..WAYS).min_by_key(|&way| set.ranks[way]).unwrap_or(0);
-                set.hashes[way] = hash;
-                set.reads[way] = [0; PERIODS];
-                set.names[way].clear();
-                set.names[way].reserve_exact(name.len());
-                set.names[way].extend_from_slice(name);
-                way
-            });
+        let known = set.hashes.iter().position(|&other| other == hash);
+        let way = known.unwrap_or_else(|| {
+            // One comparison for both the rank and the way leaves the processor no branch to guess.
+            let ranked = (0..WAYS).map(|way| u64::from(set.ranks[way]) * WAYS as u64 + way as u64);
+            let way = ranked.min().unwrap_or(0) as usize % WAYS;
+            (set.hashes[way], set.named[way]) = (hash, false);
+            set.reads[way] = [0; PERIODS];
+            way
+        });
+        // Most keys are sampled once, and one sample can show only if it stands for one read.
+        if !set.named[way] && (known.is_some() || weight == 1) {
+            set.named[way] = true;
+            set.names[way].clear();
+            set.names[way].reserve_exact(name.len());
+            set.names[way].extend_from_slice(name);
+        }
         set.ranks[way] = set.ranks[way].saturating_add(weight);
         set.reads[way][column] = set.reads[way][column].saturating_add(weight);
     }

@@ -1,8 +1,5 @@
 //! Runs the protocol in the server: its clocks, its timer, the bus and the slot map.
 
-use std::sync::LazyLock;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
-
 use super::keyspace::ServerKeys;
 use super::node::{MAP_MAX_AGE, Node, Step, Turn};
 use super::slots::{LONE_NODE, NodeId, SlotMap};
@@ -14,7 +11,7 @@ use crate::host::call::{Mode, Word};
 use crate::host::events::Event;
 use crate::host::info::{Counter, Info};
 use crate::host::timer::{self, TimerId};
-use crate::host::{Ctx, Global, Millis};
+use crate::host::{Ctx, Global, Millis, clock};
 
 /// An idle node still follows the slot map, so that SYNC knows since when a slot has been here.
 const IDLE_MAP_POLL: Steady = 1000;
@@ -28,18 +25,13 @@ static NOT_A_COPY: Counter = Counter::new("hot_dropped_not_a_copy");
 pub static DRIVER: Global<Driver> = Global::new(Driver::new);
 
 pub fn steady() -> Steady {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed().as_millis() as Steady
+    clock::steady_micros() / 1000
 }
 
 pub fn turn() -> Turn {
-    let steady = steady();
-    let wall = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default();
     Turn {
-        steady,
-        wall: wall.as_millis() as Millis,
+        steady: steady(),
+        wall: clock::wall_micros() / 1000,
         lease: LEASE.get(),
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::detector::Detector;
-use super::driver::{DRIVER, Driver, steady};
+use super::driver::{DRIVER, Driver};
 use super::{MAX_LEASE, names};
 use crate::host::args::integer_in;
 use crate::host::filter::Seen;
-use crate::host::{Ctx, Global};
+use crate::host::{Ctx, Global, clock};
 
 pub static DETECTOR: Global<Detector> = Global::new(|| Detector::new(rand::random()));
 
@@ -35,7 +35,7 @@ pub fn observe(ctx: &Ctx, command: &mut Seen<'_>) {
     if command.is("get") || command.is("cache.getorload") || command.is("cache.get") {
         count_read(ctx, command, 1);
     } else if command.is("set") {
-        hint_writes(ctx, command, 1);
+        hint_writes(ctx, command, || 1);
     } else {
         observe_other(ctx, command);
     }
@@ -64,8 +64,8 @@ fn observe_other(ctx: &Ctx, command: &mut Seen<'_>) {
         // Read as an absolute time it is long past: the copy is dropped, and its source sends another.
         command.append("ABSTTL");
     } else {
-        let many = WRITES_MANY.iter().any(|name| command.is(name));
-        hint_writes(ctx, command, if many { usize::MAX } else { 2 });
+        let many = || WRITES_MANY.iter().any(|name| command.is(name));
+        hint_writes(ctx, command, || if many() { usize::MAX } else { 2 });
     }
 }
 
@@ -80,18 +80,21 @@ fn count_read(ctx: &Ctx, command: &Seen<'_>, at: usize) {
 #[inline(never)]
 fn sample(ctx: &Ctx, command: &Seen<'_>, at: usize) {
     if let Some(name) = command.word(at) {
-        SKIP.store(DETECTOR.get(ctx).sample(name, steady()), Relaxed);
+        SKIP.store(
+            DETECTOR.get(ctx).sample(name, clock::steady_roughly()),
+            Relaxed,
+        );
     }
 }
 
 /// Has the promoted keys among the first `count` arguments read once the command has run.
 #[inline(always)]
-fn hint_writes(ctx: &Ctx, command: &Seen<'_>, count: usize) {
+fn hint_writes(ctx: &Ctx, command: &Seen<'_>, count: impl FnOnce() -> usize) {
     let mut driver = DRIVER.get(ctx);
     if driver.node.source.watch().is_empty() {
         return;
     }
-    for name in (0..count).map_while(|at| command.word(at + 1)) {
+    for name in (0..count()).map_while(|at| command.word(at + 1)) {
         if driver.node.source.watch().has(name) {
             hint_write(ctx, command, &mut driver, name);
         }

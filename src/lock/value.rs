@@ -9,7 +9,7 @@ use crate::host::call::Word;
 use crate::host::codec::Corrupt;
 use crate::host::key::Found;
 use crate::host::types::{Aof, Kind, Loader, Saver, Stored};
-use crate::host::{Ctx, Error, Key, PlaceRef, Result, Str};
+use crate::host::{Ctx, Error, Key, OwnedStr, PlaceRef, Result, Str};
 
 pub const APPLY: &CStr = c"lock.apply";
 
@@ -33,7 +33,8 @@ pub fn standing<'k>(key: &'k Key<'_>) -> Result<Standing<'k>> {
 
 #[inline]
 pub fn replicate(ctx: &Ctx, name: Str<'_>, change: Change<'_>) {
-    ctx.replicate(APPLY, &[Word::Str(name), Word::Bytes(&change.encode())]);
+    let change = OwnedStr::new(ctx, &change.encode());
+    ctx.replicate(APPLY, &[name, change.as_str()]);
 }
 
 impl Stored for Lock {

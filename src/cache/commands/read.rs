@@ -33,9 +33,9 @@ fn look<'k>(ctx: &Ctx, key: &'k Key<'_>) -> Result<Cached<'k>> {
         Found::Nothing => Ok(Cached::Nothing),
         Found::Own(entry) => Ok(match entry.held_at(ctx.now()) {
             Held::Value { fresh_until, .. } if ctx.now() < fresh_until => {
-                Cached::Fresh(&entry.value)
+                Cached::Fresh(entry.value())
             }
-            Held::Value { .. } => Cached::Stale(&entry.value),
+            Held::Value { .. } => Cached::Stale(entry.value()),
             Held::Null { .. } => Cached::Null,
             Held::Nothing => Cached::Nothing,
         }),
@@ -149,7 +149,7 @@ fn load(
                 ctx,
                 status,
                 key.as_deref().map(store::value),
-                token.as_deref(),
+                token.as_ref().map(|text| &text[..]),
             );
             Ok(())
         }

@@ -3,14 +3,13 @@
 use super::{JITTER_ARG, STALE_ARG, VERSION_ARG};
 use crate::cache::entry::{Entry, decode_change};
 use crate::cache::options::{AGAIN, GRACE, JITTER, NX, Options, STALE, VERSION, XX};
-use crate::cache::state::{Held, Invalidation};
+use crate::cache::state::{Held, Invalidation, State};
 use crate::cache::{driver, store};
 use crate::host::args::{EX, PX};
-use crate::host::call::Word;
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::key::Found;
 use crate::host::syntax::{Arg, KEY, TTL};
-use crate::host::{Args, Ctx, Result};
+use crate::host::{Args, Ctx, OwnedStr, Result};
 
 pub static SET: Command = Command {
     name: c"cache.set",
@@ -35,14 +34,13 @@ fn set(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (name, value) = (args.word("key")?, args.word("value")?);
     let options = Options::parse(&mut args, &[EX, PX, JITTER, STALE, VERSION, NX, XX])?;
     let (lifetime, key) = (options.lifetime()?, ctx.write(name));
-    let found = store::read(ctx, &key);
+    let mut state = State::default();
     // As for SET, a key of another type counts as a value, and is replaced.
-    let has_value = found.as_ref().is_none_or(|state| state.held.is_value());
-    let mut state = found.unwrap_or_default();
+    let has_value = !store::read_into(ctx, &key, &mut state) || state.held.is_value();
     let wanted = options.if_value.is_none_or(|wanted| wanted == has_value);
     if wanted && state.accept_version(options.version(), ctx.now()) {
         state.replace(lifetime.value(ctx.now(), ctx.random()));
-        store::write(ctx, key, state, Some(value), store::VALUE_SET);
+        store::write(ctx, key, &state, Some(value), store::VALUE_SET);
         driver::serve_waiters(ctx, name);
         ctx.reply_ok();
         return Ok(());
@@ -51,7 +49,7 @@ fn set(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let has_news = key.exists() || options.version().is_some();
     if !wanted && !has_value && has_news && state.accept_version(options.version(), ctx.now()) {
         state.replace(Held::Nothing);
-        store::write(ctx, key, state, None, store::INVALIDATED);
+        store::write(ctx, key, &state, None, store::INVALIDATED);
     }
     ctx.reply_nil();
     Ok(())
@@ -78,16 +76,17 @@ fn expire(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let changed = match key.find::<Entry>() {
         Found::Nothing => false,
         Found::Own(_) => {
-            let mut state = store::read(ctx, &key).unwrap_or_default();
+            let mut state = store::read(ctx, &key);
             let changed = state.keep_fresh_until(deadline);
             if changed {
-                store::write(ctx, key, state, None, store::EXPIRE);
+                store::write(ctx, key, &state, None, store::EXPIRE);
             }
             changed
         }
         Found::String | Found::Other => {
             key.expire_at(Some(deadline));
-            ctx.replicate(c"PEXPIREAT", &[Word::Str(name), Word::Int(deadline)]);
+            let deadline = OwnedStr::integer(ctx, deadline);
+            ctx.replicate(c"PEXPIREAT", &[name, deadline.as_str()]);
             key.commit(store::EXPIRE);
             true
         }
@@ -119,11 +118,11 @@ fn invalidate(ctx: &Ctx, mut args: Args<'_>) -> Result {
         ctx.reply_flag(stood);
         return Ok(());
     }
-    let mut state = store::read(ctx, &key).unwrap_or_default();
+    let mut state = store::read(ctx, &key);
     store::obey_ttl(&key, &mut state);
     let accepted = state.invalidate(how, ctx.now());
     if accepted {
-        store::write(ctx, key, state, None, store::INVALIDATED);
+        store::write(ctx, key, &state, None, store::INVALIDATED);
     }
     ctx.reply_flag(stood && accepted);
     Ok(())
@@ -158,7 +157,7 @@ fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
     } else {
         store::ENTRY_CHANGED
     };
-    store::put(&mut key, state, value, expires_at);
+    store::put(&mut key, &state, value, expires_at);
     ctx.replicate_verbatim();
     key.commit(events);
     ctx.reply_ok();

@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use crate::cache::entry::{decode_change, encode_change};
 use crate::cache::state::{Invalidation, LATE_FILL, Lifetime, State};
-use crate::cache::token::Token;
+use crate::cache::token::{LAST_DEADLINE, Token};
 use crate::host::args::MAX_DURATION;
 
 const MINUTE: Lifetime = Lifetime {
@@ -23,14 +23,14 @@ fn a_token_is_bound_to_its_key_and_to_every_character() {
     let token = Token {
         generation: u64::MAX,
         number: u32::MAX,
-        deadline: i64::MAX,
+        deadline: LAST_DEADLINE,
         lifetime,
     };
     let text = token.to_text(b"key");
     assert_eq!(Token::from_text(&text, b"key"), Ok(Some(token)));
     assert_eq!(Token::from_text(&text, b"other"), Ok(None));
     for at in 0..text.len() {
-        let mut changed = text.clone();
+        let mut changed = text;
         changed[at] = if text[at] == b'A' { b'B' } else { b'A' };
         assert!(!matches!(Token::from_text(&changed, b"key"), Ok(Some(_))));
         assert!(Token::from_text(&text[..at], b"key").is_err());
@@ -75,7 +75,7 @@ fn a_damaged_state_is_refused_or_harmless() {
     let (bytes, mut rng, mut refused) =
         (encode_change(&state, true), SmallRng::seed_from_u64(1), 0);
     for _ in 0..100_000 {
-        let mut damaged = bytes.to_vec();
+        let mut damaged = bytes.clone();
         damaged[rng.random_range(0..bytes.len())] = rng.random();
         damaged.extend((0..rng.random_range(0..8)).map(|_| rng.random::<u8>()));
         match decode_change(&damaged) {

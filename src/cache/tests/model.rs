@@ -155,7 +155,7 @@ fn run(seed: u64, writers: Writers, lag: Millis) -> [u32; 7] {
     assert!(
         world.leases.is_empty()
             && books.holders.is_empty()
-            && books.wakes.is_empty()
+            && books.wakes.first().is_none()
             && books.out == 0
     );
     assert!(

@@ -134,13 +134,17 @@ fn reads_of_copies_count_for_their_source() {
 #[test]
 fn memory_and_work_stay_bounded_under_long_names_and_heavy_load() {
     let mut traffic = Traffic::new(1);
+    let mut repeat = None;
     traffic.run(10_000_000, 2000, |rng, read| {
-        let mut name = uniform(rng, read);
-        name.resize(
-            rng.random_range(MAX_KEY_BYTES - 100..MAX_KEY_BYTES + 100),
-            b'.',
-        );
-        name
+        // Each is sampled twice, so that its name is kept.
+        repeat.take().unwrap_or_else(|| {
+            let mut name = uniform(rng, read);
+            name.resize(
+                rng.random_range(MAX_KEY_BYTES - 100..MAX_KEY_BYTES + 100),
+                b'.',
+            );
+            repeat.insert(name).clone()
+        })
     });
     assert!((700_000..1_000_000).contains(&traffic.detector.bytes()));
     assert!(traffic.samples < 300_000, "{}", traffic.samples);
