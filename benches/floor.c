@@ -1,42 +1,112 @@
-/* A hit, a write and a command filter with nothing but the calls into the server. It reads no
- * option, checks nothing, replicates nothing and fires no event. For floor.py only. */
+/* The main jobs with nothing but the calls into the server that their guarantees need: the key, the
+ * clock, replication, events and the reply. It reads no option, checks nothing, keeps no table and
+ * draws nothing. For floor.py only. */
 
 #include <stddef.h>
+#include <stdint.h>
 
-enum { READ = 1, WRITE = 2 };
+enum { READ = 1, WRITE = 2, GENERIC_EVENT = 1 << 2, STRING_EVENT = 1 << 3, MODULE_EVENT = 1 << 13 };
+enum { NO_IMPLICIT_SIGNAL = 1 << 1 };
 typedef int Handler(void *ctx, void **argv, int argc);
 
 static void (*SetModuleAttribs)(void *, const char *, int, int);
+static void (*SetModuleOptions)(void *, int);
 static int (*CreateCommand)(void *, const char *, Handler *, const char *, int, int, int);
+static void *(*CreateDataType)(void *, const char *, int, void *);
 static void *(*RegisterCommandFilter)(void *, void (*)(void *), int);
+static void *(*Alloc)(size_t);
+static void (*Free)(void *);
+static void *(*CreateString)(void *, const char *, size_t);
+static long long (*Milliseconds)(void);
 static void *(*OpenKey)(void *, void *, int);
 static void (*CloseKey)(void *);
+static int (*DeleteKey)(void *);
 static char *(*StringDMA)(void *, size_t *, int);
 static int (*StringSet)(void *, void *);
-static int (*SetExpire)(void *, long long);
+static int (*ModuleTypeSetValue)(void *, void *, void *);
+static int (*SetAbsExpire)(void *, long long);
+static int (*Replicate)(void *, const char *, const char *, ...);
+static int (*ReplicateVerbatim)(void *);
+static int (*SignalModifiedKey)(void *, void *);
+static int (*NotifyKeyspaceEvent)(void *, int, const char *, void *);
 static int (*ReplyWithArray)(void *, long);
+static int (*ReplyWithLongLong)(void *, long long);
 static int (*ReplyWithSimpleString)(void *, const char *);
 static int (*ReplyWithStringBuffer)(void *, const char *, size_t);
 static int (*ReplyWithNull)(void *);
 
-static int hit(void *ctx, void **argv, int argc) {
-    size_t length;
+/* Stands for a token, an owner and a replicated change. */
+static const char TEXT[] = "0b0e7c0e-8f6d-4c55-9d0f-3a1c5b7e9f21";
+static void *type, *pxat;
+
+static void commit(void *ctx, void *key, void *name, int class, const char *event) {
+    CloseKey(key);
+    SignalModifiedKey(ctx, name);
+    NotifyKeyspaceEvent(ctx, class, event, name);
+}
+
+/* Puts a lease or a lock at a free key, and gives the time. */
+static long long take(void *ctx, void *name, const char *replicated_as) {
+    void *key = OpenKey(ctx, name, WRITE);
+    long long now = Milliseconds();
+    ModuleTypeSetValue(key, type, Alloc(sizeof TEXT));
+    SetAbsExpire(key, now + 30000);
+    Replicate(ctx, replicated_as, "sb", name, TEXT, sizeof TEXT);
+    commit(ctx, key, name, MODULE_EVENT, "taken");
+    return now;
+}
+
+static void store(void *ctx, void *name, void *value) {
+    void *key = OpenKey(ctx, name, WRITE);
+    long long deadline = Milliseconds() + 300000;
+    StringSet(key, value);
+    SetAbsExpire(key, deadline);
+    Replicate(ctx, "SET", "sssl", name, value, pxat, deadline);
+    commit(ctx, key, name, STRING_EVENT, "set");
+    NotifyKeyspaceEvent(ctx, GENERIC_EVENT, "expire", name);
+}
+
+static int get_or_load(void *ctx, void **argv, int argc) {
     void *key = OpenKey(ctx, argv[1], READ);
-    const char *value = StringDMA(key, &length, READ);
     ReplyWithArray(ctx, 3);
+    if (!key) {
+        take(ctx, argv[1], "cache.apply");
+        ReplyWithStringBuffer(ctx, "load", 4);
+        ReplyWithNull(ctx);
+        return ReplyWithStringBuffer(ctx, TEXT, sizeof TEXT - 1);
+    }
+    size_t length;
+    const char *value = StringDMA(key, &length, READ);
     ReplyWithSimpleString(ctx, "hit");
     ReplyWithStringBuffer(ctx, value, length);
-    ReplyWithNull(ctx);
     CloseKey(key);
-    return 0;
+    return ReplyWithNull(ctx);
+}
+
+static int fill(void *ctx, void **argv, int argc) {
+    store(ctx, argv[1], argv[3]);
+    return ReplyWithLongLong(ctx, 1);
 }
 
 static int set(void *ctx, void **argv, int argc) {
-    void *key = OpenKey(ctx, argv[1], WRITE);
-    StringSet(key, argv[2]);
-    SetExpire(key, 300000);
-    CloseKey(key);
+    store(ctx, argv[1], argv[2]);
     return ReplyWithSimpleString(ctx, "OK");
+}
+
+static int acquire(void *ctx, void **argv, int argc) {
+    long long now = take(ctx, argv[1], "lock.apply");
+    ReplyWithArray(ctx, 2);
+    ReplyWithStringBuffer(ctx, TEXT, sizeof TEXT - 1);
+    return ReplyWithLongLong(ctx, now * 1000);
+}
+
+static int release(void *ctx, void **argv, int argc) {
+    void *key = OpenKey(ctx, argv[1], WRITE);
+    DeleteKey(key);
+    ReplicateVerbatim(ctx);
+    commit(ctx, key, argv[1], MODULE_EVENT, "released");
+    NotifyKeyspaceEvent(ctx, GENERIC_EVENT, "del", argv[1]);
+    return ReplyWithLongLong(ctx, 1);
 }
 
 static void ignore(void *command) {}
@@ -45,12 +115,27 @@ int RedisModule_OnLoad(void *ctx, void **argv, int argc) {
     /* A context begins with the function that looks up the others. */
     int (*get_api)(const char *, void *) = *(void **)ctx;
 #define GET(name) get_api("RedisModule_" #name, &name)
-    GET(SetModuleAttribs), GET(CreateCommand), GET(RegisterCommandFilter);
-    GET(OpenKey), GET(CloseKey), GET(StringDMA), GET(StringSet), GET(SetExpire);
-    GET(ReplyWithArray), GET(ReplyWithSimpleString), GET(ReplyWithStringBuffer), GET(ReplyWithNull);
+    GET(SetModuleAttribs), GET(SetModuleOptions), GET(CreateCommand), GET(CreateDataType);
+    GET(RegisterCommandFilter), GET(Alloc), GET(Free), GET(CreateString), GET(Milliseconds);
+    GET(OpenKey), GET(CloseKey), GET(DeleteKey), GET(StringDMA), GET(StringSet);
+    GET(ModuleTypeSetValue), GET(SetAbsExpire), GET(Replicate), GET(ReplicateVerbatim);
+    GET(SignalModifiedKey), GET(NotifyKeyspaceEvent), GET(ReplyWithArray), GET(ReplyWithLongLong);
+    GET(ReplyWithSimpleString), GET(ReplyWithStringBuffer), GET(ReplyWithNull);
 
     SetModuleAttribs(ctx, "floor", 1, 1);
+    SetModuleOptions(ctx, NO_IMPLICIT_SIGNAL);
     RegisterCommandFilter(ctx, ignore, 0);
-    return CreateCommand(ctx, "cache.getorload", hit, "write fast", 1, 1, 1) ||
-           CreateCommand(ctx, "cache.set", set, "write deny-oom", 1, 1, 1);
+    struct {
+        uint64_t version;
+        void *unused[5];
+        void (*free)(void *);
+    } methods = {.version = 1, .free = Free};
+    type = CreateDataType(ctx, "cg-floor1", 1, &methods);
+    pxat = CreateString(NULL, "PXAT", 4);
+#define COMMAND(name, handler) CreateCommand(ctx, name, handler, "write fast", 1, 1, 1)
+    /* The last two are only ever looked up, by Replicate. */
+    return !type || COMMAND("cache.getorload", get_or_load) || COMMAND("cache.fill", fill) ||
+           COMMAND("cache.set", set) || COMMAND("lock.acquire", acquire) ||
+           COMMAND("lock.release", release) || COMMAND("cache.apply", NULL) ||
+           COMMAND("lock.apply", NULL);
 }
