@@ -12,7 +12,8 @@ redis = Redis.from_url(os.environ["SHOP_REDIS_URL"], decode_responses=True)
 
 # Products are kept in this process too. Without Redis, four requests at a time may query.
 cache = Cache(redis, local=Local("product:", max_age=5), direct_loads=4)
-guard = Guard(redis, "guard:products", product_ids, capacity=100_000)
+# Every build takes `longest_commit`. Here a commit is one COMMIT, to a database on this machine.
+guard = Guard(redis, "guard:products", product_ids, capacity=100_000, longest_commit=2)
 
 KEY = "product:{product_id}"
 TTL = 300

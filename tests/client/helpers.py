@@ -39,8 +39,9 @@ class Blocking(ExitStack):
     def cache(self, client, **settings):
         return self.own(self.package.Cache(client, **settings))
 
-    def guard(self, client, key, items, capacity=1000):
-        return self.own(self.package.Guard(client, key, items, capacity=capacity))
+    def guard(self, client, key, items, **options):
+        options = {"capacity": 1000, "longest_commit": 0} | options
+        return self.own(self.package.Guard(client, key, items, **options))
 
     def lock(self, *args, **options):
         return cacheguard.lock(*args, **options)

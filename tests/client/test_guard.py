@@ -1,4 +1,5 @@
 import asyncio
+from time import monotonic
 
 import cacheguard
 import pytest
@@ -68,7 +69,7 @@ def test_it_rebuilds_after_a_restart(api, start_server):
 
 def test_of_many_processes_one_scans_the_table(server, submit):
     items = Loader([1], gated=True)
-    guards = [Guard(server.client(), "ids", items, capacity=10) for _ in range(4)]
+    guards = [Guard(server.client(), "ids", items, capacity=10, longest_commit=0) for _ in range(4)]
     loads = [submit(guard.load) for guard in guards]
     server.wait_blocked(3)
     items.gate.set()
@@ -83,6 +84,42 @@ def test_a_rebuild_between_the_add_and_the_commit_loses_no_id(api, server):
     assert guard.might_contain(1)
 
 
+@pytest.mark.parametrize("loss", ["nothing", "everything"])
+def test_a_rebuild_finds_the_row_of_a_writer_that_never_comes_back(api, server, submit, loss):
+    def table():
+        return [1] if monotonic() >= visible_at else []
+
+    guard = api.guard(api.client(server), "ids", table, longest_commit=1)
+    commit = Loader(None, gated=True)
+    submit(guard.add, 1, commit)
+    assert commit.started.wait(20)
+    if loss == "everything":
+        server.restart()
+    visible_at = monotonic() + 1
+    wait_until(lambda: guard.load(force=True) is None, ignore=(RedisDown,))
+    answers = guard.might_contain(1), guard.might_contain(2)
+    commit.gate.set()
+    assert answers == (True, False)
+
+
+def test_a_commit_that_raises_after_a_rebuild_loses_no_id(api, server):
+    def commit():
+        guard.load(force=True)
+        raise OSError("committed, but the reply was lost")
+
+    guard = api.guard(api.client(server), "ids", lambda: [])
+    with pytest.raises(OSError, match="committed"):
+        guard.add(1, commit)
+    assert guard.might_contain(1)
+
+
+def test_an_outage_after_the_commit_is_an_error_only_if_the_id_is_in_doubt(api, server):
+    api.guard(api.client(server), "ids", lambda: [], longest_commit=600).add(1, server.kill)
+    server.start()
+    with pytest.raises(RedisDown):
+        api.guard(api.client(server), "ids", lambda: []).add(1, server.kill)
+
+
 def test_a_rebuild_after_the_delete_is_not_deleted_from(api, server):
     # The new build holds the id for another row, as it might seem to by a false positive.
     guard = api.guard(api.client(server), "ids", lambda: [1])
@@ -94,7 +131,7 @@ def test_a_rebuild_after_the_delete_is_not_deleted_from(api, server):
 def test_a_removal_sent_twice_counts_once(server):
     client, lost = losing_one_reply(server, "CBF.DEL")
     with client:
-        guard = Guard(client, "ids", lambda: [1, 1], capacity=10)
+        guard = Guard(client, "ids", lambda: [1, 1], capacity=10, longest_commit=0)
         guard.load()
         guard.remove(1, lambda: True)
     assert lost
@@ -112,7 +149,7 @@ def test_a_load_that_fails_or_spans_a_promotion_is_not_vouched_for(server):
 
     for items, error in (failing, OSError), (promoted, RedisDown):
         with pytest.raises(error):
-            Guard(server.client(), "ids", items, capacity=10).load()
+            Guard(server.client(), "ids", items, capacity=10, longest_commit=0).load()
         assert state(server) == b"loading"
 
 
@@ -120,6 +157,8 @@ def test_bad_arguments_are_refused(api, server):
     client = api.client(server)
     with pytest.raises(TypeError, match="function"):
         api.guard(client, "ids", iter([1]))
+    with pytest.raises(ValueError, match="longest_commit"):
+        api.guard(client, "ids", lambda: [1], longest_commit=-1)
     guard = api.guard(client, "ids", lambda: [1])
     with pytest.raises(ValueError, match="item"):
         api.cache(client).get_or_load("k", never, guard=guard)

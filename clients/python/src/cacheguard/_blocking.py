@@ -12,7 +12,7 @@ from redis import Redis, RedisCluster
 from redis.retry import Retry
 
 from ._cache import CacheCore, namer
-from ._guard import GuardCore
+from ._guard import LONGEST_COMMIT, GuardCore
 from ._link import Job, Link, raw_connection
 from ._lock import Held, LockOptions, hold
 from ._options import Arg, Duration, Key, Options, Settings, policy_of
@@ -185,8 +185,9 @@ class Guard(GuardCore):
         *,
         capacity: int,
         error_rate: float = 0.01,
+        longest_commit: Duration = LONGEST_COMMIT,
     ) -> None:
-        super().__init__(_BlockingLink(client), key, items, capacity, error_rate)
+        super().__init__(_BlockingLink(client), key, items, capacity, error_rate, longest_commit)
 
     def load(self, *, force: bool = False, wait: Duration = 600) -> None:
         """Returns once the guard is ready. Of all the processes that ask, one builds it."""

@@ -3,6 +3,10 @@
 A rebuild races with writers: it can wipe an id whose row is not yet committed, and skip a row whose
 id is not yet removed. So a key beside the filter names the current build, and a writer compares
 that name before and after its commit.
+
+A writer that dies makes no second comparison, so a rebuild also waits out the commits under way
+before it reads the table. It waits by the clock: a list of them in Redis would be lost in the very
+restart, failover or eviction that calls for the rebuild.
 """
 
 import re
@@ -17,13 +21,14 @@ from redis import ResponseError
 from ._errors import Busy, RedisDown, log
 from ._link import Link, as_map
 from ._lock import hold
-from ._options import Arg, Duration, Key
+from ._options import Arg, Duration, Key, seconds
 
 Items = Iterable[Arg] | AsyncIterable[Arg]
 
 BATCH = 1000
 CHECK_EVERY = 1.0
 LOCK_TTL = 10
+LONGEST_COMMIT = 10
 
 # KEYS are the filter and the build's name. While it loads, the name includes the replication id,
 # because a failover or a restart changes that and may have lost adds.
@@ -60,7 +65,13 @@ end
 
 class GuardCore:
     def __init__(
-        self, link: Link, key: Key, items: Callable[[], Items], capacity: int, error_rate: float
+        self,
+        link: Link,
+        key: Key,
+        items: Callable[[], Items],
+        capacity: int,
+        error_rate: float,
+        longest_commit: Duration,
     ) -> None:
         if not callable(items):
             raise TypeError("items must be a function that returns the ids: a rebuild calls it")
@@ -70,6 +81,7 @@ class GuardCore:
         self._key = link.encode(key)
         self._items = items
         self._size = (error_rate, capacity)
+        self._longest_commit = seconds("longest_commit", longest_commit)
         tagged = re.match(rb"[^{]*\{[^}]+\}", self._key)
         self._same_slot = self._key if tagged else b"{%b}" % self._key
         self._build = self._same_slot + b":build"
@@ -83,9 +95,19 @@ class GuardCore:
         return [True] * len(items) if answers is None else [bool(answer) for answer in answers]
 
     async def _add(self, item: Arg, commit: Callable[[], Any]) -> None:
+        covered_until = monotonic() + self._longest_commit
         build = await self._eval(_ADD_UNLESS_IN_BUILD, item, "")
-        await self._link.result(commit())
-        await self._eval(_ADD_UNLESS_IN_BUILD, item, build or "")
+        in_doubt = False
+        try:
+            await self._link.result(commit())
+            in_doubt = monotonic() >= covered_until
+        finally:
+            # A commit that raised may have taken effect all the same.
+            try:
+                await self._eval(_ADD_UNLESS_IN_BUILD, item, build or "")
+            except RedisDown:
+                if in_doubt:
+                    raise
 
     async def _remove(self, item: Arg, delete: Callable[[], Any]) -> bool:
         build = await self._link.call("GET", self._build)
@@ -105,6 +127,7 @@ class GuardCore:
             if not force and await self._ready():
                 return
             await self._eval(_BEGIN, held.owner, *self._size)
+            await self._link.sleep(self._longest_commit)
             async for batch in _batches(self._items()):
                 held.check()
                 await self._link.call("CBF.MADD", self._key, *batch)

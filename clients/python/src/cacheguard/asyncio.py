@@ -10,7 +10,7 @@ from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 
 from ._cache import CacheCore, namer
-from ._guard import GuardCore, Items
+from ._guard import LONGEST_COMMIT, GuardCore, Items
 from ._link import Job, Link, raw_connection
 from ._lock import Held, LockOptions, hold
 from ._options import Arg, Duration, Key, Options, Settings, policy_of
@@ -156,8 +156,9 @@ class Guard(GuardCore):
         *,
         capacity: int,
         error_rate: float = 0.01,
+        longest_commit: Duration = LONGEST_COMMIT,
     ) -> None:
-        super().__init__(_AsyncLink(client), key, items, capacity, error_rate)
+        super().__init__(_AsyncLink(client), key, items, capacity, error_rate, longest_commit)
 
     async def load(self, *, force: bool = False, wait: Duration = 600) -> None:
         await self._load(force, wait)
