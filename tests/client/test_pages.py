@@ -3,9 +3,11 @@
 import random
 
 import pytest
+import redis
 from cacheguard import Busy, Origin, Unavailable
 
-from tests.client.helpers import Loader, never, owner, take_lease
+from tests.client.helpers import Loader, never, owner, primaries, take_lease
+from tests.support import SentinelGroup
 
 KEY = "p:{}".format
 
@@ -67,6 +69,17 @@ def test_an_error_leaves_no_lease_behind(api, server):
     with pytest.raises(Busy):
         cache.get_or_load_many([4, 5], squares, key=KEY, wait=0)
     assert server.call("MGET", "p:3", "p:5") == [b"9", b"25"]
+
+
+def test_one_refused_key_leaves_no_lease_on_the_others(api, target):
+    for node in primaries(target):
+        node.call("ACL", "SETUSER", "reader", "reset", "on", ">word", "+@all", "%R~*", "~p:[13]")
+    if isinstance(target, SentinelGroup):
+        target = target.primary
+    client = api.client(target, username="reader", password="word")
+    with pytest.raises(redis.exceptions.NoPermissionError):
+        api.cache(client).get_or_load_many([1, 2, 3], squares, key=KEY)
+    assert [owner(target, key).call("GET", key) for key in ("p:1", "p:3")] == [b"1", b"9"]
 
 
 def test_rows_under_other_ids_are_an_error_and_not_nulls(api, server):

@@ -104,7 +104,7 @@ class GuardCore:
         finally:
             # A commit that raised may have taken effect all the same.
             try:
-                await self._eval(_ADD_UNLESS_IN_BUILD, item, build or "")
+                await self._link.shielded(self._eval(_ADD_UNLESS_IN_BUILD, item, build or ""))
             except RedisDown:
                 if in_doubt:
                     raise

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from threading import Semaphore
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from redis import exceptions
@@ -21,6 +21,7 @@ from ._options import Arg, millis
 
 Command = Sequence[Arg]
 Job = Coroutine[Any, Any, object]
+T = TypeVar("T")
 
 POLL = 0.05
 POOL_PATIENCE = 5.0
@@ -96,6 +97,12 @@ class Link(ABC):
     async def receive(self, connection: Any, timeout: float) -> Any:
         """The next message on such a connection, or None."""
 
+    async def shielded(
+        self, job: Coroutine[Any, Any, T], undo: Callable[[T], Job] | None = None
+    ) -> T:
+        """The job's result. It outlives a cancelled caller for a moment, and `undo` gets that."""
+        return await job
+
     def spawn(self, what: str, job: Job) -> None:
         async def logged() -> None:
             try:
@@ -120,17 +127,21 @@ class Link(ABC):
     async def call(self, *command: Arg, node: Any = None) -> Any:
         return await self._send(lambda: self.client.execute_command(*command, **_options(node)))
 
-    async def batch(self, commands: Sequence[Command], *, pinned: bool = False) -> list[Any]:
-        """Pipelines the commands. `pinned` routes each by its first argument, as in `wait`."""
+    async def batch(self, commands: Sequence[Command], *, leasing: bool = False) -> list[Any]:
+        """Pipelines the commands.
+
+        `leasing` routes each by its first argument, as in `wait`, and returns a command's error as
+        its reply: to raise it would lose the other replies, and the tokens in them.
+        """
 
         def pipelined() -> Any:
             pipeline = self.client.pipeline(transaction=False)
             for command in commands:
-                node = self.node_of(command[1]) if pinned else None
+                node = self.node_of(command[1]) if leasing else None
                 pipeline.execute_command(*command, **_options(node))
-            return pipeline.execute()
+            return pipeline.execute(raise_on_error=not leasing)
 
-        if len(commands) == 1 and not pinned:
+        if len(commands) == 1 and not leasing:
             return [await self.call(*commands[0])]
         return list(await self._send(pipelined)) if commands else []
 

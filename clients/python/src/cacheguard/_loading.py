@@ -13,6 +13,8 @@ Loader = Callable[[list[bytes]], Awaitable[Mapping[bytes, Any]]]
 # Encoded values, with None for a row that does not exist.
 Found = dict[bytes, bytes | None]
 Tokens = dict[bytes, bytes]
+# What GETORLOAD said of each key: status, value and token.
+Replies = dict[bytes, Any]
 
 
 class Loading:
@@ -35,11 +37,14 @@ class Loading:
             if not keys:
                 return
             first, *rest = keys
-            command = ("CACHE.GETORLOAD", first, *policy.read_args)
-            reply = await self._link.wait(command, deadline, lambda reply: reply[0] != b"busy")
-            if reply[0] == b"busy":
+            replies = await self._link.shielded(self._wait(first, policy, deadline), self._cancel)
+            if replies[first][0] == b"busy":
                 raise Busy(f"{first!r} was not loaded within {policy.wait} s")
-            replies = {first: reply} | await self._ask(rest, policy)
+            try:
+                replies |= await self._ask(rest, policy) if rest else {}
+            except BaseException:
+                await self._cancel(replies)
+                raise
 
     async def directly(
         self, keys: list[bytes], loader: Loader, outage: RedisDown, found: Found
@@ -54,14 +59,22 @@ class Loading:
             self._direct_loads.release()
         found |= {key: self._encode(rows.get(key)) for key in keys}
 
-    async def _ask(self, keys: list[bytes], policy: Policy) -> dict[bytes, Any]:
-        commands = [("CACHE.GETORLOAD", key, *policy.read_args) for key in keys]
-        return dict(zip(keys, await self._link.batch(commands, pinned=True), strict=True))
+    async def _wait(self, key: bytes, policy: Policy, deadline: float) -> Replies:
+        command = ("CACHE.GETORLOAD", key, *policy.read_args)
+        return {key: await self._link.wait(command, deadline, lambda reply: reply[0] != b"busy")}
 
-    async def _settle(
-        self, replies: dict[bytes, Any], loader: Loader, policy: Policy, found: Found
-    ) -> None:
-        tokens = {key: token for key, (_, _, token) in replies.items() if token is not None}
+    async def _ask(self, keys: list[bytes], policy: Policy) -> Replies:
+        """Leaves out a key whose command failed, for `_wait` to try again or to raise."""
+
+        async def ask() -> Replies:
+            commands = [("CACHE.GETORLOAD", key, *policy.read_args) for key in keys]
+            replies = zip(keys, await self._link.batch(commands, leasing=True), strict=True)
+            return {key: reply for key, reply in replies if not isinstance(reply, Exception)}
+
+        return await self._link.shielded(ask(), self._cancel)
+
+    async def _settle(self, replies: Replies, loader: Loader, policy: Policy, found: Found) -> None:
+        tokens = _tokens(replies)
         statuses = {status: key for key, (status, _, _) in replies.items()}
         for key, (status, value, _) in replies.items():
             if status in (b"hit", b"stale", b"refresh", b"absent"):
@@ -73,7 +86,7 @@ class Loading:
         elif tokens and self._refreshes.acquire(blocking=False):
             self._link.spawn("a refresh", self._refresh(tokens, loader, policy))
         elif tokens:
-            await self._end([("CACHE.CANCEL", *lease) for lease in tokens.items()])
+            await self._cancel(replies)
 
         if b"unavailable" in statuses:
             raise Unavailable(f"the origin of {statuses[b'unavailable']!r} is failing")
@@ -107,11 +120,18 @@ class Loading:
         await self._end(endings)
         return found
 
+    async def _cancel(self, replies: Replies) -> None:
+        await self._end([("CACHE.CANCEL", *lease) for lease in _tokens(replies).items()])
+
     async def _end(self, endings: list[Command]) -> None:
         try:
-            await self._link.batch(endings)
+            await self._link.shielded(self._link.batch(endings))
         except RedisDown as error:
             log.warning("leaving %d leases to run out: %s", len(endings), error)
 
     def _encode(self, row: Any) -> bytes | None:
         return None if row is None else self._link.encode(self._codec.dumps(row))
+
+
+def _tokens(replies: Replies) -> Tokens:
+    return {key: token for key, (_, _, token) in replies.items() if token is not None}

@@ -123,7 +123,8 @@ class _Grant:
         to_release, self._to_release = self._to_release, False
         self._over.set()
         if to_release:
+            command = ("LOCK.RELEASE", self.held.key, self.held.owner)
             try:
-                await self._link.call("LOCK.RELEASE", self.held.key, self.held.owner)
+                await self._link.shielded(self._link.call(*command))
             except RedisDown as error:
                 log.warning("leaving the lock %r to run out: %s", self.held.key, error)

@@ -22,6 +22,9 @@ Id = TypeVar("Id")
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Enough for a reply that is on its way. Any longer, and a cancelled waiter would clog the queue.
+_AFTER_CANCEL = 1.0
+
 
 class _AsyncLink(Link):
     def __init__(self, client: Client) -> None:
@@ -52,6 +55,23 @@ class _AsyncLink(Link):
 
     async def join(self) -> None:
         await asyncio.gather(*self._tasks)
+
+    async def shielded(
+        self, job: Coroutine[Any, Any, T], undo: Callable[[T], Job] | None = None
+    ) -> T:
+        task = asyncio.create_task(job, name="cacheguard")
+
+        async def wind_up() -> None:
+            with suppress(TimeoutError):
+                result = await asyncio.wait_for(task, _AFTER_CANCEL)
+                if undo:
+                    await undo(result)
+
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self.spawn("a cancelled caller's last command", wind_up())
+            raise
 
     def connection(self, node: Any) -> Any:
         return raw_connection(node or self.client.connection_pool, Retry)
