@@ -13,7 +13,7 @@ from pymysqlreplication.event import HeartbeatLogEvent, XidEvent
 from pymysqlreplication.row_event import DeleteRowsEvent, UpdateRowsEvent, WriteRowsEvent
 
 from .caching import cache, guard, key, redis
-from .database import ADDRESS
+from .database import ADDRESS, Product
 from .worker import keep_running
 
 POSITION = "binlog:position"
@@ -24,14 +24,25 @@ def invalidate(event: Any) -> None:
     for change in event.rows:
         row = change.get("after_values") or change["values"]
         if isinstance(event, WriteRowsEvent):
-            if not row["guarded"]:
-                guard.add(row["id"], commit=lambda: None)
-            # The event can come before the row is visible, and a null has no version to refuse.
-            cache.invalidate(key(row["id"]), version=row["version"], again=1)
-        elif isinstance(event, UpdateRowsEvent):
+            appeared(row, guarded=row["guarded"])
+        elif isinstance(event, DeleteRowsEvent):
+            vanished(row)
+        elif change["before_values"]["id"] == row["id"]:
             cache.invalidate(key(row["id"]), version=row["version"])
         else:
-            cache.invalidate(key(row["id"]), version=row["version"] + 1)
+            vanished(change["before_values"])
+            appeared(row, guarded=False)
+
+
+def appeared(row: Product, guarded: bool) -> None:
+    if not guarded:
+        guard.add(row["id"], commit=lambda: None)
+    # The event can come before the row is visible, and a null has no version to refuse.
+    cache.invalidate(key(row["id"]), version=row["version"], again=1)
+
+
+def vanished(row: Product) -> None:
+    cache.invalidate(key(row["id"]), version=row["version"] + 1)
 
 
 def follow() -> None:

@@ -17,12 +17,20 @@ def create(name: str, price: int) -> int:
 
 
 def delete(product_id: int) -> bool:
+    row = None
+
     def delete_row() -> bool:
+        nonlocal row
         with transaction() as sql:
-            sql.execute("DELETE FROM products WHERE id = %s RETURNING version", [product_id])
+            sql.execute(
+                "DELETE FROM products WHERE id = %s RETURNING version, guarded", [product_id]
+            )
             row = sql.fetchone()
         if row:
             cache.invalidate(key(product_id), version=row["version"] + 1)
-        return bool(row)
+        # The binlog worker may not have added the id of an unguarded row yet, and to remove an id
+        # that was never added can take another with it. So that one stays until the next rebuild.
+        return bool(row and row["guarded"])
 
-    return guard.remove(product_id, delete_row)
+    guard.remove(product_id, delete_row)
+    return bool(row)

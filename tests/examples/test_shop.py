@@ -133,6 +133,14 @@ def test_the_guard_follows_inserts_and_deletes(shop):
     assert shop.redis.call("CBF.EXISTS", "guard:products", id_) == 0
 
 
+def test_a_row_that_the_guard_never_heard_of_takes_no_other_with_it(shop):
+    shop.sql("INSERT INTO products (id, name, price) VALUES (6000, 'By hand', 1)")
+    # As it might seem to be there by a false positive, on the counters of other ids.
+    shop.redis.call("CBF.ADD", "guard:products", 6000)
+    assert shop("DELETE", "/products/6000")[0] == 200
+    assert shop.redis.call("CBF.EXISTS", "guard:products", 6000)
+
+
 def test_bad_input_is_refused(shop):
     assert shop("GET", "/products/abc")[0] == 400
     assert shop("GET", "/products", ids=",".join("1" * 101))[0] == 400
@@ -213,6 +221,13 @@ def test_the_binlog_covers_sql_typed_by_hand_and_resumes_where_it_stopped(shop):
     with shop.part("binlog"):
         wait_until(lambda: shop.product(542).get("price") == 2)
     assert shop.redis.call("CACHE.GET", "product:540"), "an earlier event was sent again"
+
+
+def test_the_binlog_follows_a_row_to_a_new_id(shop):
+    assert shop.product(545)
+    with shop.part("binlog"):
+        shop.sql("UPDATE products SET id = 8000 WHERE id = 545")
+        wait_until(lambda: shop.product(8000) and not shop.product(545))
 
 
 def test_the_binlog_worker_waits_for_redis(shop):
