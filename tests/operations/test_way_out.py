@@ -18,6 +18,15 @@ def keys_without_the_module(server, appendonly):
         return {key for db in (0, 5) for key in plain.client(db=db).scan_iter()}
 
 
+def test_a_scan_that_fails_ends_it(server):
+    server.call("LOCK.ACQUIRE", "l", "EX", 600)
+    server.call("ACL", "SETUSER", "default", "-scan")
+    command = ["timeout", "20", ROOT / "scripts/remove-keys", "--yes", "-p", str(server.port)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "SCAN failed" in done.stderr
+
+
 def test_a_primary_and_its_replica_keep_every_other_key(start_server):
     primary = start_server(appendonly="yes")
     replica = primary.replica(appendonly="yes")
