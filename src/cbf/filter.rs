@@ -29,11 +29,9 @@ pub const MAX_BYTES: u64 = 64 << 30;
 const ALWAYS_DOUBLES: u32 = 16;
 /// The least capacity of an added layer, so that a tiny filter does not grow a line at a time.
 const MIN_GROWTH: u64 = 64;
-/// How many items have their lines fetched together; a write fetches twice as much for each. In a
-/// large filter each fetch misses the cache and the TLB, and the processor overlaps those misses
-/// only if they come close together.
-const READ_BATCH: usize = 64;
-const WRITE_BATCH: usize = 16;
+/// How many items have their lines fetched together. In a large filter each fetch misses the cache
+/// and the TLB, and the processor overlaps those misses only if they come close together.
+const BATCH: usize = 64;
 /// The filter's own struct, and the value around it.
 const BASE_BYTES: u64 = 96;
 
@@ -173,8 +171,8 @@ impl Filter {
     #[inline(always)]
     pub fn contains_each(&self, items: &[impl AsRef<[u8]>], mut answer: impl FnMut(bool)) {
         let (older, newest) = self.older_and_newest();
-        let mut buffer = [(0, newest.line(0)); READ_BATCH];
-        for items in items.chunks(READ_BATCH) {
+        let mut buffer = [(0, newest.line(0)); BATCH];
+        for items in items.chunks(BATCH) {
             let batch = &mut buffer[..items.len()];
             for (slot, item) in batch.iter_mut().zip(items) {
                 let hash = self.hash(item.as_ref());
@@ -201,29 +199,33 @@ impl Filter {
         allowance: &mut Allowance,
         mut answer: impl FnMut(bool),
     ) {
-        let mut buffer = [0; WRITE_BATCH];
-        with_popcount(
+        self.write_each(
+            items,
             #[inline(always)]
-            || {
-                for items in items.chunks(WRITE_BATCH) {
-                    for &hash in self.fetch(items, &mut buffer) {
-                        answer(self.add(hash, allowance));
-                    }
-                }
-            },
+            |filter, hash| answer(filter.add(hash, allowance)),
         );
     }
 
     /// Takes one count from each item, and tells `answer` whether there was one to take.
     #[inline(always)]
     pub fn remove_each(&mut self, items: &[impl AsRef<[u8]>], mut answer: impl FnMut(bool)) {
-        let mut buffer = [0; WRITE_BATCH];
+        self.write_each(
+            items,
+            #[inline(always)]
+            |filter, hash| answer(filter.remove(hash)),
+        );
+    }
+
+    /// Gives `write` each item's hash in turn.
+    #[inline(always)]
+    fn write_each(&mut self, items: &[impl AsRef<[u8]>], mut write: impl FnMut(&mut Self, u64)) {
         with_popcount(
             #[inline(always)]
             || {
-                for items in items.chunks(WRITE_BATCH) {
+                let mut buffer = [0; BATCH];
+                for items in items.chunks(BATCH) {
                     for &hash in self.fetch(items, &mut buffer) {
-                        answer(self.remove(hash));
+                        write(self, hash);
                     }
                 }
             },
