@@ -16,7 +16,7 @@ const EACH_LAYER: &CStr = c"O(L) for a filter of L layers";
 const EACH_ITEM: &CStr = c"O(N*L) for N items and a filter of L layers";
 
 /// Reads the arguments of a command for one item, or for `MANY`.
-#[inline]
+#[inline(always)]
 fn key_and_items<'a, const MANY: bool>(args: &mut Args<'a>) -> Result<(Str<'a>, &'a [Str<'a>])> {
     let key = args.word("key")?;
     if MANY {

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::layer::Layer;
 use super::page::{LINE_BYTES, SPILL_WORD_BYTES};
 use super::sizing::{self, Shape};
-use crate::host::memory::{prefetch, with_popcount};
+use crate::host::memory::{prefetch, with_bit_instructions};
 
 pub const ERROR_RATES: RangeInclusive<f64> = 1e-9..=0.5;
 pub const MAX_CAPACITY: u64 = 1 << 40;
@@ -157,7 +157,8 @@ impl Filter {
 
     #[inline(always)]
     pub fn contains(&self, item: &[u8]) -> bool {
-        self.holder(self.hash(item)).is_some()
+        let (hash, (older, newest)) = (self.hash(item), self.older_and_newest());
+        newest.contains(hash) | older.iter().any(|layer| layer.contains(hash))
     }
 
     /// Never less than the item's adds less its deletes.
@@ -219,9 +220,12 @@ impl Filter {
     /// Gives `write` each item's hash in turn.
     #[inline(always)]
     fn write_each(&mut self, items: &[impl AsRef<[u8]>], mut write: impl FnMut(&mut Self, u64)) {
-        with_popcount(
+        with_bit_instructions(
             #[inline(always)]
             || {
+                if let [item] = items {
+                    return write(self, self.fetch(&[item], &mut [0])[0]);
+                }
                 let mut buffer = [0; BATCH];
                 for items in items.chunks(BATCH) {
                     for &hash in self.fetch(items, &mut buffer) {

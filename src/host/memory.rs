@@ -94,17 +94,17 @@ pub fn prefetch(word: &u64) {
     }
 }
 
-/// Runs `work`, whose inlined code then counts bits with one instruction. Rust's x86-64 target does
-/// not assume that instruction, and takes a dozen.
+/// Runs `work`, whose inlined code then counts and masks bits with one instruction each. Rust's
+/// x86-64 target does not assume those instructions, and takes up to a dozen.
 #[inline(always)]
-pub fn with_popcount(work: impl FnOnce()) {
+pub fn with_bit_instructions(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("popcnt") {
-        #[target_feature(enable = "popcnt")]
+    if is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("popcnt") {
+        #[target_feature(enable = "bmi2,popcnt")]
         fn run(work: impl FnOnce()) {
             work();
         }
-        // SAFETY: the processor has the feature.
+        // SAFETY: the processor has both features.
         return unsafe { run(work) };
     }
     work();
