@@ -6,8 +6,6 @@ A turn of the event loop includes the server's own work for each client that it 
 import time
 from collections.abc import Callable
 
-from tests.support import Server
-
 from .cache_forms import STALE, TTL, key_name
 from .harness import (
     DEPTH,
@@ -28,13 +26,6 @@ VALUE = b"v" * 100
 READ = ("CACHE.GETORLOAD", "product", *TTL)
 
 
-def quiet_server(bench: Bench) -> Server:
-    """A server without its own background work, whose turns may take up to 25 ms."""
-    server = bench.server(activerehashing="no")
-    server.call("DEBUG", "SET-ACTIVE-EXPIRE", 0)
-    return server
-
-
 class Instant:
     """A moment a little way ahead, for many deadlines to share."""
 
@@ -50,11 +41,8 @@ class Instant:
 
 class Crowd:
     def __init__(self, bench: Bench) -> None:
-        self.server = quiet_server(bench)
+        self.server = bench.quiet_server()
         self.control, *self.wires = bench.wires(self.server, 1 + CROWD)
-
-    def blocked(self) -> int:
-        return int(self.control.call("INFO", "clients").split(b"blocked_clients:")[1].split()[0])
 
     def block(self, command: Callable[[int], Command]) -> None:
         for number, wire in enumerate(self.wires):
@@ -63,7 +51,7 @@ class Crowd:
 
     def release(self, status: bytes | None, start: Callable[[], object] = lambda: None) -> float:
         """The longest turn until all are answered, each with `status`."""
-        longest = longest_turn(self.server, start, lambda: self.blocked() == 0)
+        longest = longest_turn(self.server, start, lambda: self.control.blocked_clients() == 0)
         for wire in self.wires:
             [reply] = wire.read()
             if (reply and reply[0]) != status:
@@ -94,6 +82,18 @@ def leases(bench: Bench) -> None:
 
 
 @job
+def breaker(bench: Bench) -> None:
+    """A lease that runs out and opens the breaker, so that the timer answers a crowd."""
+    crowd, instant = Crowd(bench), Instant()
+    read = (*READ, "ORIGIN", "catalog", "TRIP", 1)
+    crowd.control.call(*read, "LEASE", instant.ms_left())
+    crowd.block(lambda _: (*read, "WAIT", 60_000))
+    instant.ms_left()
+    ours = Figure("longest turn", crowd.release(b"unavailable"), "ms")
+    bench.report(f"A breaker turns {CROWD:,} waiters away", ours, target=at_most(1))
+
+
+@job
 def fill(bench: Bench) -> None:
     """One command that answers a crowd."""
     crowd = Crowd(bench)
@@ -112,7 +112,7 @@ def fill(bench: Bench) -> None:
 
 def grow(bench: Bench, name: str, options: Command) -> tuple[Figure, Figure]:
     """The costliest pipeline on the way to a million keys, and the time to flush them."""
-    server = quiet_server(bench)
+    server = bench.quiet_server()
     wire, longest = bench.wire(server), 0
     with one_core([server]):
         for first in range(0, 1_000_000, DEPTH):

@@ -205,7 +205,7 @@ def timers(bench: Bench) -> None:
     """The longest turn of the server when 2,000 hand-overs fall due at once."""
     count = 2000
     for label, keys in {"locks": KEYS[:count], "readers of one lock": KEYS[:1] * count}.items():
-        server = bench.server()
+        server = bench.quiet_server()
         control, names = bench.wire(server), sorted(set(keys))
         bench.prepare(server, Step([acquire(key, OWNER) for key in names], is_grant))
         for number, key in enumerate(keys):
@@ -216,7 +216,7 @@ def timers(bench: Bench) -> None:
             control.call("LOCK.EXTEND", key, OWNER, "PX", max(1, int((due - time.time()) * 1000)))
 
         def served(control: Wire = control) -> bool:
-            return b"blocked_clients:0" in control.call("INFO", "clients")
+            return control.blocked_clients() == 0
 
         longest = Figure("Longest turn", longest_turn(server, lambda: None, served), "ms")
         bench.report(f"Handing over to {count:,} {label}", longest, target=at_most(1))

@@ -41,6 +41,13 @@ class Bench(ExitStack):
         """A new server. `module=None` leaves the module out."""
         return self.keep(Server(*args, **settings))
 
+    def quiet_server(self) -> Server:
+        """A new server without its own periodic work, which takes up to 25 ms at a time."""
+        server = self.server()
+        server.call("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+        server.call("DEBUG", "PAUSE-CRON", 1)
+        return server
+
     def wire(self, server: Server) -> Wire:
         """A connection that the server has accepted."""
         wire = self.keep(closing(Wire(server.port)))

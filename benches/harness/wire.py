@@ -1,6 +1,7 @@
 """A bare connection, so that a client library's own cost does not pace the server."""
 
 import socket
+import struct
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -26,6 +27,9 @@ class Wire:
     def __init__(self, port: int) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=120)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Closing then leaves no TIME_WAIT. The kernel reaps thousands of those at once, a minute
+        # later, and charges the milliseconds to whichever server is being measured.
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._reader = hiredis.Reader()
 
     def send(self, *commands: Command) -> None:
@@ -54,6 +58,9 @@ class Wire:
         [found] = self.read()
         if found != reply:
             raise WrongReply(f"got {found!r:.200} instead of {reply!r:.200}")
+
+    def blocked_clients(self) -> int:
+        return int(self.call("INFO", "clients").split(b"blocked_clients:")[1].split()[0])
 
     def close(self) -> None:
         self.socket.close()

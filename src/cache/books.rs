@@ -65,8 +65,8 @@ pub enum Answer {
 /// The records that all keys share.
 #[derive(Default)]
 pub struct Books {
-    /// Waits that have ended, for the caller to take.
-    pub answers: Vec<(WaiterId, Answer)>,
+    /// Waits that have ended alike, for the caller to take. No list is empty.
+    pub answers: Vec<(Vec<WaiterId>, Answer)>,
     /// Origins whose queues may be able to move.
     pub stirred: Vec<SharedOrigin>,
     /// When each flight, known by its hash, next needs a look.

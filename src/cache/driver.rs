@@ -80,32 +80,26 @@ pub fn decide<R>(
 fn deliver<'v>(ctx: &Ctx, place: PlaceRef<'_>, brought: &[u8], found: &dyn Fn() -> &'v [u8]) {
     let answers = std::mem::take(&mut LEASES.get(ctx).books.answers);
     let (mut brought_copy, mut found_copy) = (None::<Rc<[u8]>>, None::<Rc<[u8]>>);
-    for (id, answer) in answers {
-        let (status, value) = match answer {
-            Answer::Loaded => (
+    for (ids, answer) in answers {
+        let send = |status, value: Option<Rc<[u8]>>| {
+            let bytes = value.as_deref().map_or(0, <[u8]>::len);
+            waiters::answer(ctx, &ids, bytes, move |ctx| {
+                reply::send(ctx, status, value.as_deref(), None);
+            });
+        };
+        match answer {
+            Answer::Loaded => send(
                 Status::Hit,
                 Some(brought_copy.get_or_insert_with(|| brought.into()).clone()),
             ),
             Answer::Found(status) => {
                 let share = || found_copy.get_or_insert_with(|| found().into()).clone();
-                (status, status.has_value().then(share))
+                send(status, status.has_value().then(share));
             }
-            Answer::Lease(token) => {
-                hand_over(ctx, id, place.to_place(), token);
-                continue;
-            }
-            Answer::WrongType => {
-                waiters::refuse(ctx, id, Error::wrong_type());
-                continue;
-            }
-            Answer::Redirect => {
-                waiters::redirect(ctx, id);
-                continue;
-            }
-        };
-        waiters::answer(ctx, id, move |ctx| {
-            reply::send(ctx, status, value.as_deref(), None)
-        });
+            Answer::Lease(token) => hand_over(ctx, ids[0], place.to_place(), token),
+            Answer::WrongType => waiters::refuse(ctx, &ids, Error::wrong_type()),
+            Answer::Redirect => waiters::redirect(ctx, &ids),
+        }
     }
 }
 

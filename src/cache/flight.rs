@@ -6,6 +6,7 @@
 //! invalidation did. Such a waiter is *covered*, and needs no other load while that one is out.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
@@ -272,15 +273,24 @@ impl Flight {
 
     /// Answers the waiters from `first` to `last`.
     pub fn answer(&mut self, first: WaiterId, last: WaiterId, answer: Answer, books: &mut Books) {
-        while let Some((&id, _)) = self
-            .waiters
-            .range(first..)
-            .next()
-            .filter(|(id, _)| **id <= last)
-        {
-            self.waiters.remove(&id);
-            books.answers.push((id, answer));
+        let ids = self.waiters.range(first..).map(|(&id, _)| id);
+        let ids: Vec<_> = ids.take_while(|&id| id <= last).collect();
+        if ids.is_empty() {
+            return;
         }
+        if ids.len() == self.waiters.len() {
+            self.waiters.clear();
+        } else {
+            ids.iter().for_each(|id| drop(self.waiters.remove(id)));
+        }
+        books.answers.push((ids, answer));
+    }
+
+    /// The last of the first waiters that all name the origin of this caller.
+    fn last_of_origin(&self, caller: &Caller) -> WaiterId {
+        let origin = |caller: &Caller| caller.origin.as_ref().map(Rc::as_ptr);
+        let alike = (self.waiters.iter()).take_while(|(_, other)| origin(other) == origin(caller));
+        alike.last().map_or(0, |(&id, _)| id)
     }
 
     /// Gives the waiters whatever they can have now, and notes when to look again.
@@ -315,17 +325,20 @@ impl Flight {
                 break;
             };
             let caller = caller.clone();
-            let answer = match self.way(turn, &caller, Some(id)) {
-                _ if turn.foreign => Answer::WrongType,
-                Way::Clear => Answer::Lease(self.grant(turn, &caller, books)),
-                Way::Unavailable => Answer::Found(Status::Unavailable),
+            let (last, answer) = match self.way(turn, &caller, Some(id)) {
+                _ if turn.foreign => (WaiterId::MAX, Answer::WrongType),
+                Way::Clear => (id, Answer::Lease(self.grant(turn, &caller, books))),
+                Way::Unavailable => (
+                    self.last_of_origin(&caller),
+                    Answer::Found(Status::Unavailable),
+                ),
                 Way::BehindLoad => break,
                 Way::BehindOrigin => {
                     self.queued = caller.origin.map(|origin| (origin, id));
                     break;
                 }
             };
-            self.answer(id, id, answer, books);
+            self.answer(id, last, answer, books);
         }
         if let Some((origin, id)) = &self.queued {
             origin

@@ -15,7 +15,7 @@ use super::{Ctx, Global, Millis};
 /// How soon a closed gate is tried again.
 const RETRY: Millis = 10;
 /// No task starts later than this in a turn.
-const TURN_MICROS: i64 = 400;
+pub(super) const TURN_MICROS: usize = 400;
 
 type Task = Box<dyn FnOnce(&Ctx)>;
 
@@ -68,8 +68,8 @@ pub fn cancel(ctx: &Ctx, id: TimerId) {
 }
 
 /// Counts work that a task leaves to the server against the running turn, if there is one.
-pub(super) fn charge(ctx: &Ctx, micros: i64) {
-    TIMERS.get(ctx).charged += micros;
+pub(super) fn charge(ctx: &Ctx, micros: usize) {
+    TIMERS.get(ctx).charged += micros as i64;
 }
 
 impl Timers {
@@ -118,7 +118,8 @@ fn run_turn(ctx: &Ctx) {
         (timers.armed, timers.in_turn, timers.charged) = (None, true, 0);
     }
     let (started, gate_open) = (ctx.now_micros(), ctx.may_write());
-    while (0..TURN_MICROS).contains(&(ctx.now_micros() - started + TIMERS.get(ctx).charged)) {
+    while (0..TURN_MICROS as i64).contains(&(ctx.now_micros() - started + TIMERS.get(ctx).charged))
+    {
         let Some(task) = TIMERS.get(ctx).take_due(ctx.now(), gate_open) else {
             break;
         };

@@ -21,8 +21,9 @@ static CUT_SHORT: Counter = Counter::new("waits_cut_short");
 /// How often a waiter's slot is checked, in a cluster.
 const SLOT_CHECK: Millis = 250;
 
-/// About what it costs the server to write a reply to a woken client, in microseconds.
-const REPLY_MICROS: i64 = 15;
+/// About what it costs the server to write a reply to a woken client, and how many bytes add to that.
+const REPLY_MICROS: usize = 15;
+const BYTES_A_MICRO: usize = 2048;
 
 /// Rises with each wait, so a `BTreeMap` keyed by it is a queue.
 pub type WaiterId = u64;
@@ -119,12 +120,35 @@ pub fn block(
     Ok(id)
 }
 
-/// Ends a wait. `reply` writes the answer a little later, and must not touch keys.
-pub fn answer(ctx: &Ctx, id: WaiterId, reply: impl FnOnce(&Ctx) + 'static) {
-    answer_or_undo(ctx, id, reply, |_| {});
+/// Gives these waiters one answer, of about `bytes`. `reply` writes it a little later, and must not
+/// touch keys. A crowd is answered over several turns, so that other clients are served meanwhile.
+pub fn answer(ctx: &Ctx, ids: &[WaiterId], bytes: usize, reply: impl Fn(&Ctx) + Clone + 'static) {
+    let copy_micros = bytes / BYTES_A_MICRO;
+    let send = move |ctx: &Ctx, ids: &[WaiterId]| {
+        for &id in ids {
+            // One that has left meanwhile is skipped.
+            unblock(ctx, id, if_present(reply.clone()));
+            timer::charge(ctx, copy_micros);
+        }
+    };
+    let mut batches = ids.chunks((timer::TURN_MICROS / (REPLY_MICROS + copy_micros)).max(1));
+    send(ctx, batches.next().unwrap_or_default());
+    // These are due now, so each runs before any deadline that has not yet passed.
+    for batch in batches {
+        let (send, batch) = (send.clone(), batch.to_vec());
+        timer::at_ungated(ctx, 0, move |ctx| send(ctx, &batch));
+    }
 }
 
-/// As [`answer`], for a grant: `undo` runs instead of `reply` if the client is gone by then. It never
+fn if_present(reply: impl FnOnce(&Ctx)) -> impl FnOnce(&Ctx, bool) {
+    move |ctx, present| {
+        if present {
+            reply(ctx);
+        }
+    }
+}
+
+/// Ends one wait at once, with a grant: `undo` runs instead of `reply` if the client is gone by then. It never
 /// runs inside this call, and must not touch keys.
 pub fn answer_or_undo(
     ctx: &Ctx,
@@ -136,14 +160,14 @@ pub fn answer_or_undo(
     unblock(ctx, id, delivery).expect("a family answers only those who still wait");
 }
 
-/// Ends a wait with an error.
-pub fn refuse(ctx: &Ctx, id: WaiterId, error: Error) {
-    answer(ctx, id, move |ctx| ctx.reply_error(&error));
+/// Ends waits with an error.
+pub fn refuse(ctx: &Ctx, ids: &[WaiterId], error: Error) {
+    answer(ctx, ids, 0, move |ctx| ctx.reply_error(&error));
 }
 
-/// Ends a wait with a retryable error, because this node no longer serves its key.
-pub fn redirect(ctx: &Ctx, id: WaiterId) {
-    answer(ctx, id, reply_moved);
+/// Ends waits with a retryable error, because this node no longer serves their key.
+pub fn redirect(ctx: &Ctx, ids: &[WaiterId]) {
+    answer(ctx, ids, 0, reply_moved);
 }
 
 fn reply_moved(ctx: &Ctx) {
@@ -176,12 +200,7 @@ fn unblock(ctx: &Ctx, id: WaiterId, delivery: impl FnOnce(&Ctx, bool) + 'static)
 
 /// Ends a wait that its family has not answered.
 fn end(ctx: &Ctx, id: WaiterId, reply: fn(&Ctx)) -> Option<&'static Waiting> {
-    let delivery = move |ctx: &Ctx, present| {
-        if present {
-            reply(ctx);
-        }
-    };
-    let waiter = unblock(ctx, id, delivery)?;
+    let waiter = unblock(ctx, id, if_present(reply))?;
     (waiter.family.left)(ctx, &waiter.place, id);
     Some(waiter.family)
 }

@@ -15,6 +15,10 @@ pub static WAITING: Waiting = Waiting {
     left: |ctx, key, id| DRIVER.get(ctx).syncs.forget(ctx, key, id),
 };
 
+fn answer(ctx: &Ctx, ids: &[WaiterId]) {
+    waiters::answer(ctx, ids, 0, |ctx| ctx.reply_flag(true));
+}
+
 /// A key's barriers pass in the order in which they were made.
 #[derive(Default)]
 pub struct Syncs(AHashMap<Place, BTreeMap<WaiterId, (Barrier, TimerId)>>);
@@ -27,7 +31,8 @@ impl Syncs {
         let timer = timer::at_ungated(ctx, due, move |ctx| {
             let driver = &mut *DRIVER.get(ctx);
             if driver.node.has_passed(&key, &barrier, steady()) {
-                driver.syncs.answer(ctx, &key, id);
+                driver.syncs.forget(ctx, &key, id);
+                answer(ctx, &[id]);
             } else {
                 driver.syncs.wait(ctx, key, id, barrier);
             }
@@ -37,16 +42,14 @@ impl Syncs {
 
     /// Answers those whom a holder's reply about `key` has let through.
     pub fn release(&mut self, ctx: &Ctx, node: &Node, key: &Place) {
+        let mut passed = Vec::new();
         while let Some((&id, (barrier, _))) = self.0.get(key).and_then(BTreeMap::first_key_value)
             && node.has_passed(key, barrier, steady())
         {
-            self.answer(ctx, key, id);
+            self.forget(ctx, key, id);
+            passed.push(id);
         }
-    }
-
-    fn answer(&mut self, ctx: &Ctx, key: &Place, id: WaiterId) {
-        self.forget(ctx, key, id);
-        waiters::answer(ctx, id, |ctx| ctx.reply_flag(true));
+        answer(ctx, &passed);
     }
 
     fn forget(&mut self, ctx: &Ctx, key: &Place, id: WaiterId) {

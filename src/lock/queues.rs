@@ -169,7 +169,7 @@ fn serve(ctx: &Ctx, place: &Place) -> Millis {
     let name = name.as_str();
     eviction::write_back_if(ctx, name, || ctx.serves(name));
     if !ctx.serves(name) {
-        return dismiss(ctx, place, |id| waiters::redirect(ctx, id));
+        return dismiss(ctx, place, |id| waiters::redirect(ctx, &[id]));
     }
     // A primary that has lost its replicas may be the losing side of a split.
     if !ctx.accepts_writes(name) {
@@ -178,7 +178,7 @@ fn serve(ctx: &Ctx, place: &Place) -> Millis {
     match transact(ctx, name, |_| ()) {
         Ok(Some(())) => HELD_CHECK,
         Ok(None) => EXTERNAL_CHECK,
-        Err(error) => dismiss(ctx, place, |id| waiters::refuse(ctx, id, error.clone())),
+        Err(error) => dismiss(ctx, place, |id| waiters::refuse(ctx, &[id], error.clone())),
     }
 }
 

@@ -247,7 +247,7 @@ impl Transaction<'_> {
                     self.hand_over(id, request.owner, grant.fence);
                 }
                 Step::Answered(id, _, Err(refusal)) => {
-                    waiters::refuse(self.ctx, id, error_for(refusal));
+                    waiters::refuse(self.ctx, &[id], error_for(refusal));
                 }
             }
         }

@@ -1,5 +1,7 @@
 """When a caller waits, how the wait ends, and what it leaves behind."""
 
+import re
+
 import pytest
 from redis import ResponseError
 
@@ -44,6 +46,26 @@ def test_a_fill_in_the_instant_of_the_timeout_gives_exactly_one_reply(cache, ser
         cache.pipeline([("DEBUG SLEEP", key % 5 / 1000), ("CACHE.FILL", key, token, "v")])
         assert told(waiter) in {BUSY, hit(b"v")}
         assert waiter.call("ECHO", key) == b"%d" % key
+
+
+def test_a_crowd_is_answered_over_several_turns_and_ahead_of_its_deadlines(cache, server):
+    token = cache.lease("k", "LEASE 600000")
+    crowd = cache.waiters(300, "k", "WAIT 3000")
+    last = server.connect()
+    last_id = last.call("CLIENT", "ID")
+    last.send(*getorload("k", "WAIT 60000"))
+    server.wait_blocked(len(crowd) + 1)
+    _, info, killed, _ = cache.atomically(
+        ["CACHE.FILL k", token, "v"],
+        "INFO cacheguard",
+        ["CLIENT KILL ID", last_id],
+        "DEBUG SLEEP 3",
+    )
+    assert int(re.search(rb"cacheguard_waiters:(\d+)", info)[1]) > 200
+    assert killed == 1
+    assert [told(waiter) for waiter in crowd] == [hit(b"v")] * len(crowd)
+    assert [waiter.call("ECHO", "next") for waiter in crowd] == [b"next"] * len(crowd)
+    assert cache.stat("waiters") == 0
 
 
 def test_a_lease_for_a_waiter_that_is_killed_in_the_same_instant_passes_on(cache, server):

@@ -128,7 +128,8 @@ impl World {
         }
         self.keys[key].state = turn.state;
         let answers = std::mem::take(&mut self.leases.books.answers);
-        for (id, answer) in answers {
+        let each = |(ids, answer): (Vec<_>, _)| ids.into_iter().map(move |id| (id, answer));
+        for (id, answer) in answers.into_iter().flat_map(each) {
             let read = self.waiting.remove(&id).expect("answered twice");
             match answer {
                 Answer::Lease(token) => {
