@@ -1,10 +1,10 @@
 """The cache's main paths: a hit, a write, a load, and the cost to other keys."""
 
-from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
-from .cache_forms import ORIGIN, STALE, STORE, Forms, key_name, key_names
-from .harness import Bench, Contender, Figure, at_most, cheapest, job, pooled
+from .cache_forms import ORIGIN, STALE, STORE, TTL, Forms, key_name, key_names
+from .harness import Bench, Command, Contender, at_most, cheapest, job
 
 
 @job
@@ -85,17 +85,13 @@ def entries(bench: Bench) -> None:
 @job
 def bystanders(bench: Bench) -> None:
     """Plain GET and SET of other keys, against a server without the module."""
-    takes: dict[tuple[str, str], list[list[Figure]]] = defaultdict(list)
     others = [key_name(10_000 + n) for n in range(10_000)]
-    for _ in range(6):
-        ours, bare = Forms(bench, bench.server()), Forms(bench, bench.server(module=None))
-        for neighbours, options in ("plain values", ()), ("entries", STALE):
-            bench.prepare(ours.server, replace(ours, keys=others).stored(*options))
-            bench.prepare(bare.server, *replace(bare, keys=others).set_ex().steps)
-            for form in Forms.set_ex, Forms.get:
-                costs = bench.costs(form(ours), form(bare), rounds=1 + bench.rounds // 3)
-                takes[neighbours, costs[0].name].append(costs)
-    for (neighbours, _name), pairs in takes.items():
-        loaded, plain = map(pooled, zip(*pairs, strict=True))
-        baseline = replace(plain, name="no module")
-        bench.report(f"Other keys, beside 10,000 {neighbours}", loaded, baseline, at_most(1.05))
+
+    def jobs(options: Command, scope: Bench) -> dict[str, list[Contender]]:
+        forms = Forms(scope, scope.server())
+        scope.prepare(forms.server, replace(forms, keys=others).stored(*options))
+        return forms.beside_no_module(*(("SET", key, forms.value, *TTL) for key in others))
+
+    for neighbours, options in ("plain values", ()), ("entries", STALE):
+        for loaded, plain in bench.pooled_costs(partial(jobs, options)).values():
+            bench.report(f"Other keys, beside 10,000 {neighbours}", loaded, plain, at_most(1.05))

@@ -137,6 +137,15 @@ class Forms:
         pairs = zip(first, second, strict=True)
         return [Contender(a.name, a.server, *a.steps, *b.steps, items=2) for a, b in pairs]
 
+    def beside_no_module(self, *same_keys: Command) -> dict[str, list[Contender]]:
+        """Plain SET and GET, here and on a new server that has `same_keys` and no module."""
+        bare = replace(self, server=self.bench.server(module=None))
+        self.bench.prepare(bare.server, Step(same_keys, b"OK"))
+        jobs = {"SET": [self.set_ex(), bare.set_ex()], "GET": [self.get(), bare.get()]}
+        for _, baseline in jobs.values():
+            baseline.name = "no module"
+        return jobs
+
     def ending(self, name: str, *arguments: Argument) -> Step:
         """The command `name`, with each token that the step before was given."""
 

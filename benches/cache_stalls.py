@@ -17,6 +17,7 @@ from .harness import (
     at_most,
     cpu_ns,
     job,
+    let_acks_go,
     longest_turn,
     one_core,
 )
@@ -30,7 +31,7 @@ class Instant:
     """A moment a little way ahead, for many deadlines to share."""
 
     def __init__(self) -> None:
-        self._at = time.monotonic() + 1
+        self._at = time.monotonic() + 1.5
 
     def ms_left(self) -> int:
         left = round(1000 * (self._at - time.monotonic()))
@@ -48,6 +49,7 @@ class Crowd:
         for number, wire in enumerate(self.wires):
             wire.send(command(number))
         self.server.wait_blocked(CROWD)
+        let_acks_go()
 
     def release(self, status: bytes | None, start: Callable[[], object] = lambda: None) -> float:
         """The longest turn until all are answered, each with `status`."""
@@ -65,6 +67,7 @@ def timeouts(bench: Bench) -> None:
     crowd, instant = Crowd(bench), Instant()
     crowd.control.call(*READ)
     crowd.block(lambda _: (*READ, "WAIT", instant.ms_left()))
+    instant.ms_left()
     ours = Figure("longest turn", crowd.release(b"busy"), "ms")
     bench.report(f"{CROWD:,} waits time out at once", ours, target=at_most(1))
 

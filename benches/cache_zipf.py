@@ -15,21 +15,16 @@ from functools import partial
 from itertools import accumulate
 from statistics import median
 
-import hiredis
-
 from tests.support import Server
 
 from .cache_forms import FILL, GET_OR_LEASE, STALE, key_name
 from .harness import (
-    Argument,
     Bench,
     Command,
     Figure,
-    Reply,
+    Link,
     Step,
-    WrongReply,
     at_most,
-    encode,
     job,
     percentile,
 )
@@ -67,25 +62,6 @@ class World:
             snapshot = row(self.versions[key])
             await asyncio.sleep(QUERY_SECONDS)
             return snapshot
-
-
-class Link:
-    """A connection for one command at a time."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.reader, self.writer, self.parser = reader, writer, hiredis.Reader()
-        self.turn = asyncio.Lock()
-
-    async def call(self, *command: Argument) -> Reply:
-        async with self.turn:
-            self.writer.write(encode([command]))
-            while (reply := self.parser.gets()) is False:
-                if not (received := await self.reader.read(4096)):
-                    raise ConnectionError("the server closed the connection")
-                self.parser.feed(received)
-        if isinstance(reply, hiredis.ReplyError):
-            raise WrongReply(str(reply))
-        return reply
 
 
 @dataclass
@@ -159,9 +135,7 @@ Way = Callable[[Client, str], Awaitable[bytes]]
 
 async def simulate(server: Server, read: Way) -> World:
     world = World()
-    links = [
-        Link(*await asyncio.open_connection(server.host, server.port)) for _ in range(CLIENTS + 1)
-    ]
+    links = await Link.open(server, CLIENTS + 1)
     until = time.monotonic() + SECONDS
     await asyncio.gather(
         *(Client(n, world, links[n], links[-1]).work(read, until) for n in range(CLIENTS))

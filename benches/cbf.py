@@ -162,25 +162,35 @@ def compare_repeats(bench: Bench, ours: Filter, label: str) -> None:
 
 @job
 def small(bench: Bench) -> None:
-    """Batches of 500, and single items, in a filter of 100,000."""
+    """Batches of 500 in a filter of 100,000."""
     label = "100,000 items"
     filters = rivals(bench, 100_000, 100_000)
     compare_lookups(bench, filters, label, 1)
     compare_repeats(bench, filters[0], label)
-    for depth, how in ((100, "pipelined"), (1, "one at a time")):
-        ours, *theirs = bench.costs(*(f.lookups(True, many=False) for f in filters), depth=depth)
-        baseline = (cheapest(*theirs), at_most(1)) if theirs else (None, None)
-        bench.report(f"Single lookup, {how}", ours, *baseline)
+    adds = rivals(bench, 100_000, 90_000)[:2]
+    ours, *theirs = bench.costs(*(each.adds(many=True, reset=True) for each in adds))
+    against_best(bench, f"Batched add, {label}", ours, theirs)
 
-    filters = rivals(bench, 100_000, 90_000)[:2]
-    jobs = {
-        f"Batched add, {label}": [each.adds(many=True, reset=True) for each in filters],
-        "Single add, pipelined": [each.adds(many=False, reset=True) for each in filters],
-    }
-    for row, contenders in jobs.items():
-        ours, *theirs = bench.costs(*contenders)
-        baseline = (theirs[0], at_most(1)) if theirs else (None, None)
-        bench.report(row, ours, *baseline)
+
+def against_best(bench: Bench, row: str, ours: Figure, theirs: list[Figure]) -> None:
+    baseline = (cheapest(*theirs), at_most(1)) if theirs else (None, None)
+    bench.report(row, ours, *baseline)
+
+
+@job
+def single(bench: Bench) -> None:
+    """One item to a command, in a filter of 100,000."""
+
+    def jobs(scope: Bench) -> dict[str, list[Contender]]:
+        full, open_ = rivals(scope, 100_000, 100_000), rivals(scope, 100_000, 90_000)[:2]
+        return {
+            "Single lookup": [each.lookups(True, many=False) for each in full],
+            "Single add": [each.adds(many=False, reset=True) for each in open_],
+        }
+
+    for depth, how in (100, "pipelined"), (1, "one at a time"):
+        for row, (ours, *theirs) in bench.pooled_costs(jobs, depth=depth).items():
+            against_best(bench, f"{row}, {how}", ours, theirs)
 
 
 @job
@@ -190,13 +200,13 @@ def large(bench: Bench) -> None:
     # The rounds of adds bring each filter to its capacity.
     filters = rivals(bench, capacity, capacity - (bench.rounds + 1) * ROUND)
     ours, *theirs = bench.costs(*(f.adds(many=True, reset=False) for f in filters))
+    compare_lookups(bench, filters, label, 1 / 3)
+    compare_repeats(bench, filters[0], label)
+    # Reported last, since profiling a miss would add items past the capacity.
     for rival in theirs:
         bench.report(f"Batched add, {label}", ours, rival, at_most(0.5))
     if not theirs:
         bench.report(f"Batched add, {label}", ours)
-    compare_lookups(bench, filters, label, 1 / 3)
-    bench.report_share(f"Batched lookup of members, {label}", filters[0].lookups(True, many=True))
-    compare_repeats(bench, filters[0], label)
 
 
 @job

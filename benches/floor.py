@@ -1,11 +1,8 @@
 """How much of a cost is the server's own.
 
-The stub is a module of a few lines of C (`benches/floor.c`). It takes the same requests and gives
-the same replies, but only reads or writes the string, and its command filter does nothing. What it
-costs goes to the longer request and reply, and to the server's module interface.
-
-The profile counts the samples in the module's own code. The rest are in the server, libc and the
-kernel, and include the calls that the module makes.
+The stub is a small module in C (`benches/floor.c`). It takes the same requests and gives the same
+replies, and makes only the calls into the server that the job's guarantees need. Its command filter
+does nothing. Where it misses a target, so must any module that gives those guarantees.
 """
 
 import subprocess
@@ -13,46 +10,63 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from .cache_forms import ORIGIN, Forms, key_names
-from .harness import Bench, Figure, job, pooled
+from tests.support import MODULE, Server
+
+from . import lock
+from .cache_forms import ORIGIN, STORE, Forms, key_name
+from .harness import Bench, Contender, cheapest, job
+
+
+def build(bench: Bench) -> Path:
+    library = Path(bench.keep(tempfile.TemporaryDirectory()), "floor.so")
+    source = Path(__file__).with_suffix(".c")
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
+
+
+def forms(bench: Bench, server: Server) -> dict[str, list[Contender]]:
+    """Each job in the module's form, then as the bare commands, then in Lua."""
+    reads = Forms(bench, server)
+    writes = Forms(bench, server, [key_name(20_000 + n) for n in range(5000)])
+    loads = Forms(bench, server, [key_name(10_000 + n) for n in range(1000)])
+    bench.prepare(server, reads.stored())
+    pair, _, bare_pair, lua_pair = lock.pairs(bench, server, lock.KEYS)
+    return {
+        "Hit": [reads.hit(), reads.get(), *reads.lua_hit()],
+        "Hit, with ORIGIN": [reads.hit(*ORIGIN), reads.get(), *reads.lua_hit()],
+        "Jittered write": writes.resizing(Forms.writes),
+        "Miss and fill": [
+            loads.load("CACHE.FILL", loads.value),
+            loads.cache_aside(),
+            *loads.lua_load(STORE, loads.value),
+        ],
+        "Acquire and release": [pair, bare_pair, lua_pair],
+    }
 
 
 @job
 def stub(bench: Bench) -> None:
-    """The stub against the bare commands, and the module against the stub."""
-    library = Path(bench.keep(tempfile.TemporaryDirectory()), "floor.so")
-    source = Path(__file__).with_suffix(".c")
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
+    """The stub against each baseline on its own server, and the module against the stub."""
+    library = build(bench)
 
-    takes: dict[str, list[list[Figure]]] = {}
-    for _ in range(4):
-        ours, least = Forms(bench, bench.server()), Forms(bench, bench.server(module=library))
-        bare = Forms(bench, bench.server(module=None))
-        for label, contenders in {
-            "Jittered write": (
-                *ours.resizing(lambda forms: [forms.cache_set()]),
-                *least.resizing(lambda forms: [forms.cache_set()]),
-                *bare.resizing(lambda forms: [forms.set_ex()]),
-            ),
-            "Hit": (ours.hit(), least.hit(), bare.get()),
-            "Hit, with ORIGIN": (ours.hit(*ORIGIN), least.hit(*ORIGIN), bare.get()),
-            "Plain GET": (ours.get(), least.get(), bare.get()),
-        }.items():
-            costs = bench.costs(*contenders, rounds=1 + bench.rounds // 4)
-            takes.setdefault(label, []).append(costs)
-    for label, triples in takes.items():
-        module, floor, plain = map(pooled, zip(*triples, strict=True))
+    def jobs(scope: Bench) -> dict[str, list[Contender]]:
+        ours, least = (forms(scope, scope.server(module=each)) for each in (MODULE, library))
+        return {label: [ours[label][0], *least[label]] for label in ours}
+
+    for label, (module, floor, bare, *lua) in bench.pooled_costs(jobs, takes=4).items():
         floor = replace(floor, name="stub")
-        bench.report(label, floor, replace(plain, name=f"{plain.name} with no module"))
+        bench.report(label, floor, bare)
+        bench.report(label, floor, replace(cheapest(*lua), name="Lua"))
         bench.report(label, replace(module, name="module"), floor)
 
 
 @job
-def profile(bench: Bench) -> None:
-    """The share of the server's CPU time that is spent in the module's own code."""
-    forms = Forms(bench, bench.server())
-    bench.report_share("Jittered write", forms.resizing(Forms.writes)[0])
-    bench.report_share("Hit", forms.hit())
-    bench.report_share("Hit, with ORIGIN", forms.hit(*ORIGIN))
-    loads = replace(forms, keys=key_names(1000))
-    bench.report_share("DEL, miss and fill", loads.load("CACHE.FILL", forms.value))
+def empty_filter(bench: Bench) -> None:
+    """What a command filter that does nothing costs plain SET and GET."""
+    library = build(bench)
+
+    def jobs(scope: Bench) -> dict[str, list[Contender]]:
+        return Forms(scope, scope.server(module=library)).beside_no_module()
+
+    for name, (loaded, plain) in bench.pooled_costs(jobs).items():
+        bench.report(f"Plain {name}", replace(loaded, name="stub"), plain)

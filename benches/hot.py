@@ -7,8 +7,6 @@ write's delay is the round trip of SET and HOT.SYNC together, so it includes the
 
 import random
 import time
-from collections import defaultdict
-from dataclasses import replace
 from itertools import accumulate
 
 from tests.support import Cluster, Server, wait_until
@@ -24,10 +22,10 @@ from .harness import (
     at_least,
     at_most,
     cpu_ns,
+    idle_load,
     job,
     longest_turn,
     percentile,
-    pooled,
 )
 
 KEY = "sale:{today}:price"
@@ -92,21 +90,15 @@ def fan_out(bench: Bench) -> None:
 @job
 def bystanders(bench: Bench) -> None:
     """Plain GET and SET beside 128 promoted keys, against a server without the module."""
-    takes: dict[str, list[list[Figure]]] = defaultdict(list)
-    for _ in range(6):
-        ours, bare = Forms(bench, bench.server()), Forms(bench, bench.server(module=None))
-        promote_many(bench, ours.server)
-        same_keys = [*PROMOTED, *(f"{key}:copy" for key in PROMOTED)]
-        bench.prepare(bare.server, Step([("SET", key, VALUE) for key in same_keys], b"OK"))
-        for form in Forms.set_ex, Forms.get:
-            costs = bench.costs(form(ours), form(bare), rounds=1 + bench.rounds // 3)
-            takes[costs[0].name].append(costs)
-    for pairs in takes.values():
-        loaded, plain = map(pooled, zip(*pairs, strict=True))
-        baseline = replace(plain, name="no module")
-        bench.report("Other keys, beside 128 promoted ones", loaded, baseline, at_most(1.05))
-    for contender in ours.set_ex(), ours.get():
-        bench.report_share(f"{contender.name} of other keys, by profile", contender)
+    same_keys = [("SET", key + end, VALUE) for key in PROMOTED for end in ("", ":copy")]
+
+    def jobs(scope: Bench) -> dict[str, list[Contender]]:
+        forms = Forms(scope, scope.server())
+        promote_many(scope, forms.server)
+        return forms.beside_no_module(*same_keys)
+
+    for loaded, plain in bench.pooled_costs(jobs, takes=20).values():
+        bench.report("Other keys, beside 128 promoted ones", loaded, plain, at_most(1.05))
 
 
 @job
@@ -177,10 +169,7 @@ def renewals(bench: Bench) -> None:
     for size, value in ("100 bytes", VALUE), ("1 MB", b"x" * 2**20):
         server = bench.server()
         promote_many(bench, server, value)
-        before = cpu_ns(server)
-        time.sleep(1)
-        load = Figure("an idle server", (cpu_ns(server) - before) / 1e7, "% of a core")
-        bench.report(f"Renewing 128 keys of {size}", load)
+        bench.report(f"Renewing 128 keys of {size}", idle_load(server))
         turn = Figure("timer", longest_turn_within(server, 0.6), "ms")
         bench.report(f"Longest turn, renewing 128 keys of {size}", turn, target=at_most(1))
         server.kill()

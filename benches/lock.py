@@ -14,8 +14,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import cycle
 
-import hiredis
-
 from tests.support import Server
 
 from .harness import (
@@ -23,6 +21,7 @@ from .harness import (
     Command,
     Contender,
     Figure,
+    Link,
     Reply,
     Step,
     Wire,
@@ -30,8 +29,9 @@ from .harness import (
     at_most,
     cheapest,
     cpu_ns,
-    encode,
+    idle_load,
     job,
+    let_acks_go,
     longest_turn,
     percentile,
     take_in_turn,
@@ -100,8 +100,6 @@ def pair(bench: Bench) -> None:
     for ours in (drawn, given):
         bench.report("Acquire and release", ours, bare, at_most(1.4))
         bench.report("Acquire and release", ours, lua, at_most(0.4))
-
-    bench.report_share("Acquire and release", pairs(bench, server, KEYS)[1])
 
     drawn, _, bare, lua = bench.costs(*pairs(bench, server, KEYS[:200]), depth=1)
     for baseline in (bare, lua):
@@ -201,6 +199,21 @@ def long_queue(bench: Bench) -> None:
 
 
 @job
+def waiting_holders(bench: Bench) -> None:
+    """The watch for commands behind a wait, among 10,000 connections."""
+    server = bench.server(maxclients=11_000)
+    control, *wires = bench.wires(server, 10_000)
+    control.call(*acquire("awaited", OWNER))
+    waiting = 0
+    for count in 0, 10, 1000:
+        for number in range(waiting, count):
+            wires[number].call(*acquire(KEYS[number], OWNER))
+            wires[number].send(acquire("awaited", str(number), "WAIT", LONG))
+        server.wait_blocked(waiting := count)
+        bench.report(f"{count:,} holders wait, among 10,000 connections", idle_load(server))
+
+
+@job
 def timers(bench: Bench) -> None:
     """The longest turn of the server when 2,000 hand-overs fall due at once."""
     count = 2000
@@ -211,6 +224,7 @@ def timers(bench: Bench) -> None:
         for number, key in enumerate(keys):
             bench.wire(server).send(acquire(key, str(number), "SHARED", "WAIT", LONG))
         server.wait_blocked(count)
+        let_acks_go()
         due = time.time() + 0.3
         for key in names:
             control.call("LOCK.EXTEND", key, OWNER, "PX", max(1, int((due - time.time()) * 1000)))
@@ -222,26 +236,6 @@ def timers(bench: Bench) -> None:
         bench.report(f"Handing over to {count:,} {label}", longest, target=at_most(1))
 
 
-class Link:
-    """One connection of a contender."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.reader, self.writer, self.parser = reader, writer, hiredis.Reader()
-        self.commands = 0
-
-    async def read(self) -> Reply:
-        while (reply := self.parser.gets()) is False:
-            self.parser.feed(await self.reader.read(1 << 16))
-        if isinstance(reply, hiredis.ReplyError):
-            raise WrongReply(str(reply))
-        return reply
-
-    async def call(self, *command: str | bytes | float) -> Reply:
-        self.commands += 1
-        self.writer.write(encode([command]))
-        return await self.read()
-
-
 # Takes a connection, a subscribed connection and an owner, and returns once it has the lock.
 Take = Callable[[Link, Link, str], Awaitable[None]]
 
@@ -249,7 +243,7 @@ Take = Callable[[Link, Link, str], Awaitable[None]]
 async def contend(server: Server, name: str, take: Take, free: Command) -> list[Figure]:
     """The p99 time to the lock, the rate of grants, and the commands for each."""
     waits: list[float] = []
-    links = [Link(*await asyncio.open_connection(server.host, server.port)) for _ in range(128)]
+    links = await Link.open(server, 128)
     for listener in links[64:]:
         await listener.call("SUBSCRIBE", name)
 

@@ -14,9 +14,10 @@ its servers there, and reports its figures:
 """
 
 from .bench import DEPTH, Bench, job
-from .costs import Commands, Contender, Step, cpu_ns, one_core, take_in_turn
-from .figures import Figure, Target, at_least, at_most, cheapest, percentile, pooled
-from .turns import longest_turn
+from .costs import Commands, Contender, Step, cpu_ns, idle_load, one_core, take_in_turn
+from .figures import Figure, Target, at_least, at_most, cheapest, percentile
+from .link import Link
+from .turns import let_acks_go, longest_turn
 from .wire import Argument, Command, Reply, Wire, WrongReply, encode
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Commands",
     "Contender",
     "Figure",
+    "Link",
     "Reply",
     "Step",
     "Target",
@@ -37,10 +39,11 @@ __all__ = [
     "cheapest",
     "cpu_ns",
     "encode",
+    "idle_load",
     "job",
+    "let_acks_go",
     "longest_turn",
     "one_core",
     "percentile",
-    "pooled",
     "take_in_turn",
 ]

@@ -1,9 +1,10 @@
 """A job, and the bench that it works on."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from subprocess import CalledProcessError
@@ -12,9 +13,9 @@ from typing import Any, TypeVar
 from tests.support import Server
 
 from .costs import Contender, Step, take_in_turn
-from .figures import Figure, Target
-from .profile import module_share
-from .report import Outcome, Row
+from .figures import Figure, Target, pooled
+from .profile import module_ns
+from .report import Outcome, Row, number
 from .wire import Wire
 
 DEPTH = 100
@@ -77,7 +78,33 @@ class Bench(ExitStack):
         figures = take_in_turn(turns, (c.server for c in contenders), rounds or self.rounds)
         for contender in contenders:
             self.timed_commands.update(*(step.names for step in contender.steps if step.timed))
-        return figures
+        return [
+            replace(figure, in_module=partial(self._profile, contender, depth))
+            for figure, contender in zip(figures, contenders, strict=True)
+        ]
+
+    def pooled_costs(
+        self,
+        jobs: Callable[["Bench"], dict[str, list[Contender]]],
+        takes: int = 10,
+        depth: int = DEPTH,
+    ) -> dict[str, list[Figure]]:
+        """As `costs` for each labelled list, over several takes that each start their own servers.
+
+        Two equal server processes can differ by several percent, by where their memory lies.
+        """
+        taken: dict[str, list[list[Figure]]] = defaultdict(list)
+        for take in range(takes):
+            # The first take's servers stay, to be profiled.
+            with Bench() as scope:
+                bench = scope if take else self
+                for label, contenders in jobs(bench).items():
+                    rounds = 1 + self.rounds // 3
+                    taken[label].append(bench.costs(*contenders, depth=depth, rounds=rounds))
+        return {label: list(map(pooled, zip(*all_, strict=True))) for label, all_ in taken.items()}
+
+    def _profile(self, contender: Contender, depth: int) -> float:
+        return module_ns(contender, self.wire(contender.server), depth)
 
     def report(
         self,
@@ -86,19 +113,19 @@ class Bench(ExitStack):
         baseline: Figure | None = None,
         target: Target | None = None,
     ) -> None:
-        """Adds a row. `target` bounds the ratio to `baseline`, or else the figure itself."""
+        """Adds a row. `target` bounds the ratio to `baseline`, or else the figure itself.
+
+        A cost that misses its target is profiled, so its contender must still be able to run.
+        """
         row = Row.of(label, figure, baseline, target)
+        if row.missed and figure.in_module:
+            try:
+                own = number(round(figure.in_module()))
+                row = replace(row, result=f"{row.result[:-1]}; module {own})")
+            except (FileNotFoundError, CalledProcessError):
+                self.note("Misses were not profiled: `perf` is missing, or may not record here.")
         self.outcome.rows.append(row)
         print(f"    {row}", file=sys.stderr)
-
-    def report_share(self, label: str, contender: Contender) -> None:
-        """Adds a row for the share of the contender's CPU time that is in the module's own code."""
-        try:
-            share = module_share(contender, self.wire(contender.server), DEPTH)
-        except (FileNotFoundError, CalledProcessError):
-            self.note("The profile was not taken: `perf` is missing, or may not record here.")
-        else:
-            self.report(label, Figure("CPU samples in the module", share, "%"))
 
     def note(self, text: str) -> None:
         """Adds a line under the table, such as what was left unmeasured and why."""

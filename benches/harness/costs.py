@@ -23,6 +23,13 @@ def cpu_ns(server: Server) -> int:
     return time.clock_gettime_ns(~server.pid << 3 | 2)
 
 
+def idle_load(server: Server) -> Figure:
+    """The share of a core that the server takes in a second without commands."""
+    before = cpu_ns(server)
+    time.sleep(1)
+    return Figure("an idle server", (cpu_ns(server) - before) / 1e7, "% of a core")
+
+
 @contextmanager
 def one_core(servers: Iterable[Server]) -> Iterator[None]:
     """Puts this process and the servers on one core.
@@ -106,15 +113,21 @@ class Contender:
         self.steps = steps
         self.items = items
 
-    def round(self, wire: Wire, depth: int) -> float:
+    def run(self, wire: Wire, depth: int, clock: Callable[[], int]) -> tuple[int, int]:
+        """Plays a round. Returns how far `clock` moved in its timed steps, and its operations."""
         replies: list[Reply] = []
         total = operations = 0
         for step in self.steps:
-            replies, spent = step.run(wire, replies, depth, partial(cpu_ns, self.server))
-            if step.timed:
-                total += spent
-                operations = operations or len(replies) * self.items
-        return total / operations
+            replies, spent = step.run(wire, replies, depth, clock if step.timed else int)
+            total += spent
+            if step.timed and not operations:
+                operations = len(replies) * self.items
+        return total, operations
+
+    def round(self, wire: Wire, depth: int) -> float:
+        """The server's CPU time for each operation of a round."""
+        spent, operations = self.run(wire, depth, partial(cpu_ns, self.server))
+        return spent / operations
 
 
 def take_in_turn(

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 
@@ -14,6 +14,8 @@ class Figure:
     value: float
     unit: str
     rounds: Sequence[float] = ()
+    # Profiles the same work, and gives the part of `value` that is in the module's own code.
+    in_module: Callable[[], float] | None = None
 
     def over(self, baseline: "Figure") -> float:
         """The ratio to `baseline`, round by round if it can be, so that drift cancels out."""
@@ -47,10 +49,7 @@ def cheapest(*figures: Figure) -> Figure:
 
 
 def pooled(figures: Sequence[Figure]) -> Figure:
-    """One figure from several takes, each on a new server.
-
-    Two equal server processes can differ by several percent, by where their memory lies.
-    """
+    """One figure from several takes."""
     rounds = [sample for figure in figures for sample in figure.rounds]
     return replace(figures[0], value=statistics.median(rounds), rounds=rounds)
 

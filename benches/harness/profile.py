@@ -1,25 +1,41 @@
-"""Where the server's CPU time goes, by `perf`."""
+"""How much of a cost is in the module's own code, by `perf`."""
 
 import subprocess
+import time
+from bisect import bisect
 
 from tests.support import MODULE
 
 from .costs import Contender, one_core
 from .wire import Wire
 
+PERIOD_NS = 200_000
 
-def module_share(contender: Contender, wire: Wire, depth: int) -> float:
-    """The percentage of the server's CPU samples that fall in the module's own code.
 
-    The contender runs for half a second, its untimed steps included.
+def module_ns(contender: Contender, wire: Wire, depth: int) -> float:
+    """The time for each operation that the timed steps spend in the module's own code.
+
+    Sampling slows the server a little, so this errs on the high side.
     """
     server = contender.server
-    data = server.dir / "perf.data"
-    record = ["perf", "record", "-qNB", "-e", "cpu-clock", "-F", "10000", "-o", str(data)]
-    record += ["-p", str(server.pid), "sleep", "0.5"]
-    with subprocess.Popen(record) as perf, one_core([server]):
-        while perf.poll() is None:
-            contender.round(wire, depth)
-    script = ["perf", "script", "-F", "ip,dso", "-i", str(data)]
+    data = str(server.dir / "perf.data")
+    record = ["perf", "record", "-qNB", "-k", "monotonic", "-e", "cpu-clock", "-c", str(PERIOD_NS)]
+    record += ["-o", data, "-p", str(server.pid), "sh", "-c", "echo; sleep 1"]
+    # Each timed step adds its start and its end.
+    edges: list[int] = []
+
+    def clock() -> int:
+        edges.append(time.monotonic_ns())
+        return edges[-1]
+
+    operations = 0
+    with subprocess.Popen(record, stdout=subprocess.PIPE) as perf, one_core([server]):
+        assert perf.stdout
+        perf.stdout.readline()
+        end = time.monotonic() + 0.6
+        while time.monotonic() < end:
+            operations += contender.run(wire, depth, clock)[1]
+    script = ["perf", "script", "-F", "time,ip,dso", "-i", data]
     samples = subprocess.check_output(script, text=True).splitlines()
-    return 100 * sum(MODULE.resolve().name in sample for sample in samples) / len(samples)
+    times = [float(s.partition(":")[0]) * 1e9 for s in samples if MODULE.resolve().name in s]
+    return sum(bisect(edges, at) % 2 for at in times) * PERIOD_NS / operations

@@ -12,6 +12,14 @@ from .costs import cpu_ns, one_core
 from .wire import Wire
 
 
+def let_acks_go() -> None:
+    """Waits out the kernel's delayed ACKs of a crowd's requests.
+
+    It sends them by the thousand from its timer, and charges whichever process is running.
+    """
+    time.sleep(0.25)
+
+
 def longest_turn(server: Server, start: Callable[[], object], done: Callable[[], bool]) -> float:
     """The most CPU time, in milliseconds, between two answers to a client that keeps pinging.
 

@@ -131,7 +131,8 @@ pub fn answer(ctx: &Ctx, ids: &[WaiterId], bytes: usize, reply: impl Fn(&Ctx) + 
             timer::charge(ctx, copy_micros);
         }
     };
-    let mut batches = ids.chunks((timer::TURN_MICROS / (REPLY_MICROS + copy_micros)).max(1));
+    let quarter_turn = timer::TURN_MICROS / 4 / (REPLY_MICROS + copy_micros);
+    let mut batches = ids.chunks(quarter_turn.max(1));
     send(ctx, batches.next().unwrap_or_default());
     // These are due now, so each runs before any deadline that has not yet passed.
     for batch in batches {
