@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use redis_module::raw;
 
-use super::{ClientId, Ctx, Error, OK, Result, Str, family, multiplex, waiters};
+use super::{ClientId, Ctx, Error, Global, OK, Result, Str, family, multiplex, waiters};
 
 /// A handler may change module state and set timers, but must not touch keys.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub enum Event<'a> {
     },
     Swapped(i32, i32),
     Disconnected(ClientId),
-    /// Follows the value's `unlinked`. The key's database is selected.
+    /// Follows the value's `unlinked`, after [`watch_evictions`]. The key's database is selected.
     Evicted(Str<'a>),
 }
 
@@ -83,7 +83,25 @@ unsafe extern "C" fn on_eviction(
     OK
 }
 
-/// Evictions are the only keyspace events taken: all of them would slow every write on the server.
+/// Has [`Event::Evicted`] published from now on, for an eviction that is under way too.
+///
+/// Any subscription to keyspace events slows every write on the server, by 1 % for this class and by
+/// 20 % for all. So it is made only once it is needed.
+pub fn watch_evictions(ctx: &Ctx) {
+    static WATCHING: Global<bool> = Global::new(|| false);
+    let mut watching = WATCHING.get(ctx);
+    // SAFETY: the context is live, and the server only appends to its list of subscribers.
+    *watching = *watching
+        || unsafe {
+            api!(RedisModule_SubscribeToKeyspaceEvents(
+                ctx.raw,
+                raw::REDISMODULE_NOTIFY_EVICTED,
+                Some(on_eviction)
+            )) == OK
+        };
+    assert!(*watching, "cannot subscribe to evictions");
+}
+
 pub(super) fn subscribe(ctx: &Ctx) -> Result {
     let events = [
         raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
@@ -101,11 +119,7 @@ pub(super) fn subscribe(ctx: &Ctx) -> Result {
                 event,
                 Some(on_server_event)
             )) == OK
-        }) && api!(RedisModule_SubscribeToKeyspaceEvents(
-            ctx.raw,
-            raw::REDISMODULE_NOTIFY_EVICTED,
-            Some(on_eviction)
-        )) == OK
+        })
     };
     accepted
         .then_some(())

@@ -20,7 +20,7 @@ use super::transaction::transact;
 use super::value::{self, Standing};
 use super::{FENCES, queues, stats};
 use crate::host::key::Class;
-use crate::host::{Ctx, Global, Millis, OwnedStr, Place, PlaceRef, Str, timer};
+use crate::host::{Ctx, Global, Millis, OwnedStr, Place, PlaceRef, Str, events, timer};
 
 /// An `allkeys-*` policy can take the same locks again and again. This bounds the work.
 const WRITES_PER_MS: usize = 50;
@@ -43,6 +43,7 @@ pub fn note_unlinked(ctx: &Ctx, place: PlaceRef<'_>, held: Option<&Lock>) {
     let copy = held.map(|lock| (place.to_place(), lock.clone()));
     let last = &mut EVICTED.get(ctx).last_unlinked;
     if last.is_none() && copy.is_some() {
+        events::watch_evictions(ctx);
         timer::at_ungated(ctx, 0, |ctx| EVICTED.get(ctx).last_unlinked = None);
     }
     *last = copy;
