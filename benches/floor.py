@@ -51,9 +51,11 @@ def stub(bench: Bench) -> None:
 
     def jobs(scope: Bench) -> dict[str, list[Contender]]:
         ours, least = (forms(scope, scope.server(module=each)) for each in (MODULE, library))
-        return {label: [ours[label][0], *least[label]] for label in ours}
+        return {label: [*ours[label], *least[label]] for label in ours}
 
-    for label, (module, floor, bare, *lua) in bench.pooled_costs(jobs, takes=4).items():
+    for label, costs in bench.pooled_costs(jobs, takes=4).items():
+        # The module's server runs the baselines too, so that both are equally warm.
+        module, (floor, bare, *lua) = costs[0], costs[len(costs) // 2 :]
         floor = replace(floor, name="stub")
         bench.report(label, floor, bare)
         bench.report(label, floor, replace(cheapest(*lua), name="Lua"))

@@ -192,8 +192,18 @@ impl<T> Global<T> {
     }
 
     /// Panics if the value is already borrowed.
-    #[inline]
+    #[inline(always)]
     pub fn get<'a>(&'a self, _: &'a Ctx) -> RefMut<'a, T> {
-        RefMut::map(self.value.borrow_mut(), |v| v.get_or_insert_with(self.make))
+        RefMut::map(self.value.borrow_mut(), |value| match value {
+            Some(value) => value,
+            None => self.make_in(value),
+        })
+    }
+
+    /// Out of line, or each caller would set aside stack for a whole `T`.
+    #[cold]
+    #[inline(never)]
+    fn make_in<'a>(&self, place: &'a mut Option<T>) -> &'a mut T {
+        place.insert((self.make)())
     }
 }
