@@ -104,14 +104,14 @@ impl<'a, W: AsRef<[u8]> + Copy> Args<'a, W> {
     }
 
     /// The next option's name, or `None` at the end. Refuses a repeated one.
-    #[inline]
+    #[inline(always)]
     pub fn option(&mut self) -> Result<Option<Keyword>> {
         let Some(word) = self.optional_word() else {
             return Ok(None);
         };
         let option = Keyword::new(word.as_ref());
         if self.given(option) {
-            return Err(Error::new(format_args!("{option} is given twice")));
+            return Err(repeated(option));
         }
         if self.seen == MAX_OPTIONS {
             return Err(self.unknown());
@@ -146,12 +146,11 @@ impl<'a, W: AsRef<[u8]> + Copy> Args<'a, W> {
     /// The word that follows the option just read.
     #[inline]
     pub fn value(&mut self) -> Result<W> {
-        let option = self.current();
-        self.word(format_args!("value for {option}"))
+        self.optional_word().ok_or_else(|| no_value(self.current()))
     }
 
     /// The integer that follows the option just read.
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, range: RangeInclusive<i64>) -> Result<i64> {
         let word = self.value()?;
         integer_in(word.as_ref(), self.current(), range)
@@ -164,7 +163,7 @@ impl<'a, W: AsRef<[u8]> + Copy> Args<'a, W> {
     }
 
     /// The duration that follows the `EX` or `PX` just read.
-    #[inline]
+    #[inline(always)]
     pub fn ttl(&mut self) -> Result<Millis> {
         self.not_both(EX, PX)?;
         match self.current() {
@@ -188,6 +187,11 @@ pub fn required_ttl(ttl: Option<Millis>) -> Result<Millis> {
 }
 
 #[cold]
+fn repeated(option: Keyword) -> Error {
+    Error::new(format_args!("{option} is given twice"))
+}
+
+#[cold]
 fn missing(name: impl Display) -> Error {
     Error::new(format_args!("missing {name}"))
 }
@@ -203,6 +207,11 @@ pub fn integer_in(text: &[u8], name: impl Display, range: RangeInclusive<i64>) -
         Some(value) if !text.is_empty() && range.contains(&value) => Ok(value),
         _ => Err(out_of_range(text, &name, range)),
     }
+}
+
+#[cold]
+fn no_value(option: Keyword) -> Error {
+    missing(format_args!("value for {option}"))
 }
 
 #[cold]

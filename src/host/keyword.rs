@@ -10,12 +10,16 @@ impl Keyword {
     /// The empty keyword if the word can be no option's name.
     #[inline]
     pub const fn new(word: &[u8]) -> Self {
+        if word.len() > 12 {
+            return Self(0);
+        }
         let (mut packed, mut at) = (0, 0);
         while at < word.len() {
-            if at == 12 || !word[at].is_ascii_alphabetic() {
+            let letter = (word[at] | 32).wrapping_sub(b'a');
+            if letter >= 26 {
                 return Self(0);
             }
-            packed = packed << 5 | (word[at] & 31) as u64;
+            packed = (packed << 5) + letter as u64 + 1;
             at += 1;
         }
         Self(packed)
