@@ -33,11 +33,13 @@ VALUE = b"x" * 100
 PROMOTED = [key_name(1_000_000 + n) for n in range(128)]
 
 
-def promote_many(bench: Bench, server: Server, value: bytes = VALUE) -> None:
-    bench.prepare(server, Step([("SET", key, value) for key in PROMOTED], b"OK"))
-    bench.prepare(server, Step([("HOT.PROMOTE", key, "FOR", 600_000) for key in PROMOTED], bool))
+def promote_many(
+    bench: Bench, server: Server, value: bytes = VALUE, keys: list[str] = PROMOTED
+) -> None:
+    bench.prepare(server, Step([("SET", key, value) for key in keys], b"OK"))
+    bench.prepare(server, Step([("HOT.PROMOTE", key, "FOR", 600_000) for key in keys], bool))
     wire = bench.wire(server)
-    wait_until(lambda: wire.call("DBSIZE") >= 2 * len(PROMOTED), "the copies")
+    wait_until(lambda: wire.call("DBSIZE") >= 2 * len(keys), "the copies")
 
 
 def follow(source: Wire, copies: dict[bytes, Wire], value: bytes) -> float:
