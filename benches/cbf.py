@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 
 from tests.support import Server, wait_until
 
@@ -25,6 +24,7 @@ from .harness import (
     cheapest,
     encode,
     job,
+    main_thread_ns,
 )
 
 BATCH = 500
@@ -290,11 +290,6 @@ def fingerprint(server: Server) -> Reply:
     return server.call("CBF.INFO", KEY), found
 
 
-def main_thread_ms(server: Server) -> float:
-    """The CPU time of the thread that serves clients, without those that free memory."""
-    return int(Path(f"/proc/{server.pid}/schedstat").read_text().split()[0]) / 1e6
-
-
 @job
 def huge(bench: Bench) -> None:
     """A filter of 100 million items is copied in each way, and freed."""
@@ -312,11 +307,11 @@ def huge(bench: Bench) -> None:
         bench.report(f"100 million items: {label}", took)
 
     def held(command: Command, done: Callable[[], bool]) -> None:
-        before = main_thread_ms(primary)
+        before = main_thread_ns(primary)
         wire.call(*command)
         # The kernel updates the figure when the thread sleeps, which it may not have done yet.
         wire.call("DEBUG", "SLEEP", 0.001)
-        took = Figure("CBF", main_thread_ms(primary) - before, "ms")
+        took = Figure("CBF", (main_thread_ns(primary) - before) / 1e6, "ms")
         wait_until(done, f"the end of {command[0]!r}", timeout=120)
         bench.report(f"100 million items: {command[0]!s} holds the server for", took)
 

@@ -14,7 +14,16 @@ its servers there, and reports its figures:
 """
 
 from .bench import DEPTH, Bench, job
-from .costs import Commands, Contender, Step, cpu_ns, idle_load, one_core, take_in_turn
+from .costs import (
+    Commands,
+    Contender,
+    Step,
+    cpu_ns,
+    idle_load,
+    main_thread_ns,
+    one_core,
+    take_in_turn,
+)
 from .figures import Figure, Target, at_least, at_most, cheapest, percentile
 from .link import Link
 from .turns import let_acks_go, longest_turn
@@ -43,6 +52,7 @@ __all__ = [
     "job",
     "let_acks_go",
     "longest_turn",
+    "main_thread_ns",
     "one_core",
     "percentile",
     "take_in_turn",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import TypeAlias
 
 from tests.support import Server
@@ -21,6 +22,11 @@ Commands: TypeAlias = Iterable[Command] | Callable[[list[Reply]], Iterable[Comma
 def cpu_ns(server: Server) -> int:
     """The CPU time of all the server's threads, user and kernel: clock_getcpuclockid(3)."""
     return time.clock_gettime_ns(~server.pid << 3 | 2)
+
+
+def main_thread_ns(server: Server) -> int:
+    """The CPU time of the thread that serves clients, without those that free memory."""
+    return int(Path(f"/proc/{server.pid}/schedstat").read_text().split()[0])
 
 
 def idle_load(server: Server) -> Figure:

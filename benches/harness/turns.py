@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from tests.support import Server
 
-from .costs import cpu_ns, one_core
+from .costs import main_thread_ns, one_core
 from .wire import Wire
 
 
@@ -21,7 +21,7 @@ def let_acks_go() -> None:
 
 
 def longest_turn(server: Server, start: Callable[[], object], done: Callable[[], bool]) -> float:
-    """The most CPU time, in milliseconds, between two answers to a client that keeps pinging.
+    """The main thread's most CPU time, in ms, between two answers to a client that keeps pinging.
 
     `start` sets the work off without waiting for it, and the pings go on until `done`, which may
     send one cheap command. The server stays at the lowest priority afterwards.
@@ -30,7 +30,7 @@ def longest_turn(server: Server, start: Callable[[], object], done: Callable[[],
     os.sched_setscheduler(server.pid, os.SCHED_IDLE, os.sched_param(0))
     with closing(Wire(server.port)) as probe, one_core([server]):
         probe.call("PING")
-        readings = [cpu_ns(server)]
+        readings = [main_thread_ns(server)]
         start()
         deadline = time.monotonic() + 120
         finished = False
@@ -38,7 +38,7 @@ def longest_turn(server: Server, start: Callable[[], object], done: Callable[[],
             if time.monotonic() > deadline:
                 raise TimeoutError("the work did not end")
             finished = done()
-            readings.append(cpu_ns(server))
+            readings.append(main_thread_ns(server))
             probe.call("PING")
-            readings.append(cpu_ns(server))
+            readings.append(main_thread_ns(server))
     return max(after - before for before, after in pairwise(readings)) / 1e6

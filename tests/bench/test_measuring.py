@@ -1,8 +1,19 @@
 """The benchmark harness measures real work, and judges it rightly."""
 
+from functools import partial
+
 import pytest
 
-from benches.harness import Bench, Contender, Figure, Step, WrongReply, at_least, at_most
+from benches.harness import (
+    Bench,
+    Contender,
+    Figure,
+    Step,
+    WrongReply,
+    at_least,
+    at_most,
+    longest_turn,
+)
 from benches.harness.report import Run, summary, tables
 
 pytestmark = [pytest.mark.once, pytest.mark.native]
@@ -42,11 +53,31 @@ def test_only_timed_cpu_work_is_charged(bench, server):
     assert working.over(sleeping) > 3
 
 
+def test_the_longest_turn_is_that_of_the_longest_command(bench, server):
+    wire = bench.wire(server)
+    spin = bench.lua(server, "for i = 1, ARGV[1] + 0 do end return redis.call('INCR', 'done')")
+
+    def longest(loops):
+        server.call("DEL", "done")
+        start = partial(wire.send, ("FCALL", spin, 0, loops))
+        return longest_turn(server, start, lambda: server.call("EXISTS", "done"))
+
+    assert longest(30_000_000) > 3 * longest(1)
+
+
 def test_a_step_gets_the_replies_of_the_one_before(bench, server):
     draw = Step([("INCR", "counter")] * 2, lambda count: count > 0)
     store = Step(lambda counts: [("SADD", "seen", count) for count in counts], 1)
     bench.costs(Contender("pair", server, draw, store))
     assert server.call("SCARD", "seen") == server.redis.incrby("counter", 0) == 8
+
+
+def test_only_a_missed_cost_is_profiled(bench):
+    ours, theirs = Figure("ours", 30, "ns", in_module=lambda: 4.2), Figure("theirs", 20, "ns")
+    bench.report("missed", ours, theirs, at_most(1))
+    bench.report("met", ours, theirs, at_most(2))
+    results = [row.result for row in bench.outcome.rows]
+    assert results == ["1.5x (30 / 20 ns; module 4)", "1.5x (30 / 20 ns)"]
 
 
 def test_the_table_tells_met_from_missed(bench):
