@@ -8,10 +8,16 @@
 use super::options::{FILTER, ORIGIN, QUOTEDORIGIN};
 use crate::host::filter::Seen;
 use crate::host::slot::slot_of;
-use crate::host::{Args, Ctx, Error, Keyword, Result, Str};
+use crate::host::{Args, Ctx, Error, Result, Str};
 
 /// The command's name, the key, a ttl, `ORIGIN filter` and the word that would be taken for a key.
 const FEWEST_TO_MISLEAD: usize = 7;
+
+/// The server compares C strings, which end at a NUL.
+fn passes_for_filter(word: &[u8]) -> bool {
+    let split = word.split_at_checked("FILTER".len());
+    split.is_some_and(|(start, rest)| FILTER.spells(start) && matches!(rest, [] | [0, ..]))
+}
 
 /// Turns `ORIGIN filter` into `QUOTEDORIGIN 'filter`.
 #[inline]
@@ -23,11 +29,11 @@ pub fn quote_origin(command: &mut Seen<'_>) {
 
 #[inline(never)]
 fn quote(command: &mut Seen<'_>) {
-    let is = |at, keyword: Keyword| command.word(at).is_some_and(|word| keyword.spells(word));
     // Up to the FILTER option, each option has one value.
     let mut values = (3..command.words()).step_by(2);
-    if let Some(at) = values.find(|&at| is(at - 1, ORIGIN))
-        && is(at, FILTER)
+    if let Some(at) =
+        values.find(|&at| command.word(at - 1).is_some_and(|word| ORIGIN.spells(word)))
+        && command.word(at).is_some_and(passes_for_filter)
     {
         let quoted = [b"'", command.word(at).unwrap_or_default()].concat();
         command.replace(at - 1, QUOTEDORIGIN.to_string().as_bytes());
@@ -45,7 +51,10 @@ pub fn check(
     position: usize,
 ) -> Result {
     let before_option = &args.all()[1..position - 2];
-    if before_option.iter().any(|word| FILTER.spells(word.bytes())) {
+    if before_option
+        .iter()
+        .any(|word| passes_for_filter(word.bytes()))
+    {
         return Err(Error::new(
             "an ORIGIN named 'filter' must come after the FILTER option",
         ));

@@ -17,6 +17,7 @@ def placements(guard, item="made-up"):
         ("EX", 60, *option),
         ("EX", 60, "JITTER", 5, "filter", guard, item, "WAIT", 0),
         ("EX", 60, "ORIGIN", "filter", *option),
+        ("EX", 60, "ORIGIN", "filter\0", "STALE", 0, *option),
         ("ORIGIN", "FILTER", "MAXLOADS", 9, *option, "EX", 60),
         ("EX", 60, "FILTER", guard, "FILTER", "STALE", 5),
     ]

@@ -60,7 +60,7 @@ def example(rng, name, syntax, key, filter_key="public:guard"):
         if kind == "key":
             return key if argument == "key" else filter_key
         if kind == "string":
-            return rng.choice(["FILTER", "filter", "ORIGIN", *SECRETS])
+            return rng.choice(["FILTER", "filter", "filter\0x", "ORIGIN", *SECRETS])
         return lasting_number(rng, argument, kind)
 
     return [name, *draw(rng, syntax[name], value)]
