@@ -45,7 +45,7 @@ impl Token {
         let times = [deadline, lifetime.ttl, lifetime.stale]
             .into_iter()
             .fold(0, |times, time| times << DURATION_BITS | time as u128);
-        let (mut bytes, mut text) = ([0; BYTES], [0; _]);
+        let (mut bytes, mut text) = ([0; BYTES], [0; size_of::<Text>()]);
         bytes[..16].copy_from_slice(&times.to_le_bytes());
         bytes[16..24].copy_from_slice(&self.generation.to_le_bytes());
         bytes[24..28].copy_from_slice(&self.number.to_le_bytes());

@@ -85,8 +85,10 @@ pub fn guard_refuses(ctx: &Ctx, filter: Str<'_>, item: &[u8]) -> Result<bool> {
         Found::Nothing => (&GUARD_NOT_READY, false),
         Found::String | Found::Other => {
             let name = Error::quote(filter.bytes());
-            let text = format_args!("FILTER's key {name} is not a guard");
-            return Err(Error::coded("WRONGTYPE", text));
+            return Err(Error::coded(
+                "WRONGTYPE",
+                format_args!("FILTER's key {name} is not a guard"),
+            ));
         }
     };
     counter.add(1);

@@ -20,7 +20,7 @@ impl Default for Watch {
     fn default() -> Self {
         Self {
             keys: HashTable::new(),
-            sieve: [0; _],
+            sieve: [0; SIEVE_WORDS],
             left: 0,
         }
     }
