@@ -156,7 +156,14 @@ impl Page {
     /// Makes a place for a record at the end of the spill.
     fn append(&mut self, words: usize) -> usize {
         if self.spill.len() + words > self.spill.capacity() {
-            self.repack(words);
+            let needed = self.spilled as usize + words;
+            let room = self.capacity_for(needed).saturating_sub(self.spill.len());
+            // Closing the gaps reads every head of the page, so a few are left open.
+            if room >= words + (self.capacity_for(needed) - needed) / 2 {
+                self.spill.reserve_exact(room);
+            } else {
+                self.repack(words);
+            }
         }
         self.spill.resize(self.spill.len() + words, 0);
         self.spill.len() - words
@@ -170,10 +177,13 @@ impl Page {
         }
     }
 
-    /// Closes the gaps in the spill, and leaves room for `words` and an eighth more.
+    fn capacity_for(&self, words: usize) -> usize {
+        words + words / 8 + spare_words(self.lines.into())
+    }
+
+    /// Closes the gaps in the spill, and leaves room for `words` more.
     fn repack(&mut self, words: usize) {
-        let needed = self.spilled as usize + words;
-        let mut spill = Vec::with_capacity(needed + needed / 8 + spare_words(self.lines.into()));
+        let mut spill = Vec::with_capacity(self.capacity_for(self.spilled as usize + words));
         let mut cell = 0;
         while let Some(skipped) = self.words[self.head_at(cell)..]
             .iter()
