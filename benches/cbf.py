@@ -21,7 +21,6 @@ from .harness import (
     Step,
     WrongReply,
     at_most,
-    cheapest,
     encode,
     job,
     main_thread_ns,
@@ -141,17 +140,34 @@ def rivals(bench: Bench, capacity: int, size: int) -> list[Filter]:
     return filters
 
 
-def compare_lookups(bench: Bench, filters: list[Filter], label: str, share: float) -> None:
-    floor_step = Step(lambda _: batches(("SMISMEMBER", "none"), strangers(ROUND)), answers(0))
-    for present, what in ((True, "members"), (False, "strangers")):
-        floor, ours, *theirs = bench.costs(
-            Contender("SMISMEMBER", filters[0].server, floor_step, items=BATCH),
-            *(each.lookups(present, many=True) for each in filters),
-        )
-        row = f"Batched lookup of {what}, {label}"
-        bench.report(row, ours, floor, at_most(1.7))
-        for rival in theirs:
-            bench.report(row, ours, rival, at_most(share))
+def lookup_jobs(filters: list[Filter]) -> dict[str, list[Contender]]:
+    """The protocol's floor, and then each filter."""
+    step = Step(lambda _: batches(("SMISMEMBER", "none"), strangers(ROUND)), answers(0))
+    floor = Contender("SMISMEMBER", filters[0].server, step, items=BATCH)
+    return {
+        f"Batched lookup of {what}": [floor, *(f.lookups(present, many=True) for f in filters)]
+        for present, what in ((True, "members"), (False, "strangers"))
+    }
+
+
+def report_batches(
+    bench: Bench, costs: dict[str, list[Figure]], label: str, lookups: float, adds: float
+) -> None:
+    """`lookups` and `adds` are the most that each may cost, as a share of RedisBloom's."""
+    added = costs.pop("Batched add")
+    for row, (floor, ours, *theirs) in costs.items():
+        bench.report(f"{row}, {label}", ours, floor, at_most(1.7))
+        against_each(bench, f"{row}, {label}", [ours, *theirs], lookups)
+    # Reported last, since profiling a miss adds items past the capacity.
+    against_each(bench, f"Batched add, {label}", added, adds)
+
+
+def against_each(bench: Bench, row: str, costs: list[Figure], share: float) -> None:
+    ours, *theirs = costs
+    for rival in theirs:
+        bench.report(row, ours, rival, at_most(share))
+    if not theirs:
+        bench.report(row, ours)
 
 
 def compare_repeats(bench: Bench, ours: Filter, label: str) -> None:
@@ -163,18 +179,14 @@ def compare_repeats(bench: Bench, ours: Filter, label: str) -> None:
 @job
 def small(bench: Bench) -> None:
     """Batches of 500 in a filter of 100,000."""
-    label = "100,000 items"
-    filters = rivals(bench, 100_000, 100_000)
-    compare_lookups(bench, filters, label, 1)
-    compare_repeats(bench, filters[0], label)
-    adds = rivals(bench, 100_000, 90_000)[:2]
-    ours, *theirs = bench.costs(*(each.adds(many=True, reset=True) for each in adds))
-    against_best(bench, f"Batched add, {label}", ours, theirs)
+    label, size = "100,000 items", 100_000
 
+    def jobs(scope: Bench) -> dict[str, list[Contender]]:
+        adds = [each.adds(many=True, reset=True) for each in rivals(scope, size, 90_000)[:2]]
+        return {"Batched add": adds, **lookup_jobs(rivals(scope, size, size))}
 
-def against_best(bench: Bench, row: str, ours: Figure, theirs: list[Figure]) -> None:
-    baseline = (cheapest(*theirs), at_most(1)) if theirs else (None, None)
-    bench.report(row, ours, *baseline)
+    report_batches(bench, bench.pooled_costs(jobs, takes=4), label, lookups=1, adds=1)
+    compare_repeats(bench, Filter(bench, CBF, bench.server(), size, size), label)
 
 
 @job
@@ -189,24 +201,23 @@ def single(bench: Bench) -> None:
         }
 
     for depth, how in (100, "pipelined"), (1, "one at a time"):
-        for row, (ours, *theirs) in bench.pooled_costs(jobs, depth=depth).items():
-            against_best(bench, f"{row}, {how}", ours, theirs)
+        for row, costs in bench.pooled_costs(jobs, depth=depth).items():
+            against_each(bench, f"{row}, {how}", costs, 1)
 
 
 @job
 def large(bench: Bench) -> None:
     """Batches of 500 in a filter of 10 million."""
-    label, capacity = "10 million items", 10_000_000
-    # The rounds of adds bring each filter to its capacity.
-    filters = rivals(bench, capacity, capacity - (bench.rounds + 1) * ROUND)
-    ours, *theirs = bench.costs(*(f.adds(many=True, reset=False) for f in filters))
-    compare_lookups(bench, filters, label, 1 / 3)
-    compare_repeats(bench, filters[0], label)
-    # Reported last, since profiling a miss would add items past the capacity.
-    for rival in theirs:
-        bench.report(f"Batched add, {label}", ours, rival, at_most(0.5))
-    if not theirs:
-        bench.report(f"Batched add, {label}", ours)
+    label, size = "10 million items", 10_000_000
+
+    def jobs(scope: Bench) -> dict[str, list[Contender]]:
+        # The rounds of adds bring each filter to its capacity.
+        filters = rivals(scope, size, size - (bench.rounds_a_take + 1) * ROUND)
+        adds = [each.adds(many=True, reset=False) for each in filters]
+        return {"Batched add": adds, **lookup_jobs(filters)}
+
+    report_batches(bench, bench.pooled_costs(jobs, takes=4), label, lookups=1 / 3, adds=0.5)
+    compare_repeats(bench, Filter(bench, CBF, bench.server(), size, size), label)
 
 
 @job

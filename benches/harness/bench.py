@@ -30,6 +30,7 @@ class Bench(ExitStack):
     def __init__(self, rounds: int = ROUNDS) -> None:
         super().__init__()
         self.rounds = rounds
+        self.rounds_a_take = 1 + rounds // 3
         self.outcome = Outcome()
         self.timed_commands: set[str] = set()
         self._functions = count()
@@ -99,8 +100,8 @@ class Bench(ExitStack):
             with Bench() as scope:
                 bench = scope if take else self
                 for label, contenders in jobs(bench).items():
-                    rounds = 1 + self.rounds // 3
-                    taken[label].append(bench.costs(*contenders, depth=depth, rounds=rounds))
+                    costs = bench.costs(*contenders, depth=depth, rounds=self.rounds_a_take)
+                    taken[label].append(costs)
         return {label: list(map(pooled, zip(*all_, strict=True))) for label, all_ in taken.items()}
 
     def _profile(self, contender: Contender, depth: int) -> float:
