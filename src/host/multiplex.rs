@@ -13,53 +13,60 @@ use std::collections::VecDeque;
 use ahash::AHashSet;
 
 use super::call::{Mode, Word};
+use super::timer::{self, TimerId};
 use super::waiters::{self, Blocked, WaiterId};
-use super::{ClientId, Ctx, Global, Millis, clock, family, timer};
+use super::{ClientId, Ctx, Global, clock, family};
 
 /// How often a waiting connection that holds something is looked at.
-const PERIOD: Millis = 4;
+const PERIOD: Micros = 4000;
 /// One step passes this many waiters at most, and asks the server about this many.
 const PASSED: usize = 1024;
 const ASKED: usize = 64;
 /// The watch takes one part in this many of the server's time.
 const SHARE: i64 = 5;
 /// A step that seems longer than this was most likely interrupted.
-const LONGEST_STEP_MICROS: i64 = 2000;
+const LONGEST_STEP: Micros = 2000;
+
+/// Times are on the steady clock.
+type Micros = i64;
 
 #[derive(Default)]
 struct Watch {
     /// Waiters, some of which have left, with the time of their next look.
-    line: VecDeque<(Millis, WaiterId)>,
-    scheduled: bool,
-    /// In microseconds: until when the steps so far have used up the watch's share.
-    resting_until: i64,
+    line: VecDeque<(Micros, WaiterId)>,
+    timer: Option<TimerId>,
+    /// Until when the steps so far have used up the watch's share.
+    resting_until: Micros,
     multiplexing: AHashSet<ClientId>,
 }
 
 static WATCH: Global<Watch> = Global::new(Watch::default);
 
 impl Watch {
-    fn push(&mut self, ctx: &Ctx, id: WaiterId) {
+    fn push(&mut self, id: WaiterId, now: Micros) {
         // The same time for all waiters, so that they share a step.
-        let due = ctx.now() - ctx.now() % PERIOD + PERIOD;
-        self.line.push_back((due, id));
+        self.line.push_back((now - now % PERIOD + PERIOD, id));
     }
 
-    fn schedule(&mut self, ctx: &Ctx) {
-        match self.line.front() {
-            Some(_) if self.scheduled => {}
-            Some(&(due, _)) => {
-                self.scheduled = true;
-                timer::at_ungated(ctx, due.max(self.resting_until / 1000), step);
-            }
-            None => self.line.shrink_to(PASSED),
+    fn schedule(&mut self, ctx: &Ctx, now: Micros) {
+        let Some(&(first, _)) = self.line.front() else {
+            return self.line.shrink_to(PASSED);
+        };
+        let due = ctx.now() + (first.max(self.resting_until) - now + 999) / 1000;
+        // A timer is later than it should be if the wall clock has been set back.
+        if self
+            .timer
+            .is_none_or(|timer| timer.due() > due.max(ctx.now()) + 1)
+            && let Some(late) = self.timer.replace(timer::at_ungated(ctx, due, step))
+        {
+            timer::cancel(ctx, late);
         }
     }
 
     /// Takes the waiters that are due and hold something. One that holds nothing cannot come to.
-    fn take_due(&mut self, ctx: &Ctx) -> Vec<(WaiterId, Blocked)> {
+    fn take_due(&mut self, ctx: &Ctx, now: Micros) -> Vec<(WaiterId, Blocked)> {
         let holds = |client| family::all().iter().any(|f| (f.holds)(ctx, client));
-        let due = self.line.partition_point(|&(due, _)| due <= ctx.now());
+        let due = self.line.partition_point(|&(due, _)| due <= now);
         std::iter::from_fn(|| self.line.pop_front())
             .take(due.min(PASSED))
             .filter_map(|(_, id)| Some((id, waiters::blocked(ctx, id)?)))
@@ -95,8 +102,9 @@ fn client_list(ctx: &Ctx, holders: &[(WaiterId, Blocked)]) -> Option<String> {
 
 fn step(ctx: &Ctx) {
     let (started, mut watch) = (clock::steady_micros(), WATCH.get(ctx));
-    watch.scheduled = false;
-    let holders = watch.take_due(ctx);
+    watch.timer = None;
+    // The timer counts whole milliseconds, and may come a part of one early.
+    let holders = watch.take_due(ctx, started + 1000);
     let list = client_list(ctx, &holders).unwrap_or_default();
     for line in list.lines() {
         let client = field(line, "id=");
@@ -106,21 +114,21 @@ fn step(ctx: &Ctx) {
         if watch.has_commands_queued(blocked, line) {
             timer::at_ungated(ctx, 0, move |ctx| waiters::cut_short(ctx, id));
         } else {
-            watch.push(ctx, id);
+            watch.push(id, started + 1000);
         }
     }
-    let spent = (clock::steady_micros() - started).min(LONGEST_STEP_MICROS);
-    // Time that has passed unused counts for up to a period, and none counts twice.
-    let (now, period) = (ctx.now_micros(), PERIOD * 1000);
-    watch.resting_until = watch.resting_until.clamp(now - period, now + 1000) + spent * SHARE;
-    watch.schedule(ctx);
+    let now = clock::steady_micros();
+    let spent = (now - started).min(LONGEST_STEP);
+    // Time that has passed unused counts for up to a period.
+    watch.resting_until = watch.resting_until.max(started - PERIOD) + spent * SHARE;
+    watch.schedule(ctx, now);
 }
 
 /// For a wait that has just begun.
 pub(super) fn watch(ctx: &Ctx, id: WaiterId) {
-    let mut watch = WATCH.get(ctx);
-    watch.push(ctx, id);
-    watch.schedule(ctx);
+    let (now, mut watch) = (clock::steady_micros(), WATCH.get(ctx));
+    watch.push(id, now);
+    watch.schedule(ctx, now);
 }
 
 pub(super) fn forget(ctx: &Ctx, client: ClientId) {

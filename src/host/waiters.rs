@@ -4,8 +4,9 @@
 //! The server's own timeout is not used: Redis 7.0 loses the reply of a client that is unblocked in
 //! the turn in which it times out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_void};
+use std::rc::Rc;
 
 use ahash::AHashMap;
 use redis_module::raw;
@@ -52,10 +53,14 @@ struct Waiter {
     timer: TimerId,
 }
 
+type Reply = Rc<dyn Fn(&Ctx)>;
+
 #[derive(Default)]
 struct Waiters {
     by_id: BTreeMap<WaiterId, Waiter>,
     by_handle: AHashMap<*mut raw::RedisModuleBlockedClient, WaiterId>,
+    /// The families' answers that wait for their turn to be sent.
+    answers: AHashMap<WaiterId, Reply>,
     last_id: WaiterId,
 }
 
@@ -122,23 +127,31 @@ pub fn block(
 
 /// Gives these waiters one answer, of about `bytes`. `reply` writes it a little later, and must not
 /// touch keys. A crowd is answered over several turns, so that other clients are served meanwhile.
-pub fn answer(ctx: &Ctx, ids: &[WaiterId], bytes: usize, reply: impl Fn(&Ctx) + Clone + 'static) {
-    let copy_micros = bytes / BYTES_A_MICRO;
-    let send = move |ctx: &Ctx, ids: &[WaiterId]| {
-        for &id in ids {
-            // One that has left meanwhile is skipped.
-            unblock(ctx, id, if_present(reply.clone()));
+pub fn answer(ctx: &Ctx, ids: &[WaiterId], bytes: usize, reply: impl Fn(&Ctx) + 'static) {
+    let reply: Reply = Rc::new(reply);
+    (WAITERS.get(ctx).answers).extend(ids.iter().map(|&id| (id, reply.clone())));
+    send_answers(ctx, ids.iter().copied().collect(), bytes / BYTES_A_MICRO);
+}
+
+/// Sends a part of a turn's worth. The rest goes behind whatever else is due.
+fn send_answers(ctx: &Ctx, mut ids: VecDeque<WaiterId>, copy_micros: usize) {
+    let batch = timer::TURN_MICROS / 4 / (REPLY_MICROS + copy_micros);
+    for id in ids.drain(..batch.max(1).min(ids.len())) {
+        if send_answer(ctx, id) {
             timer::charge(ctx, copy_micros);
         }
-    };
-    let quarter_turn = timer::TURN_MICROS / 4 / (REPLY_MICROS + copy_micros);
-    let mut batches = ids.chunks(quarter_turn.max(1));
-    send(ctx, batches.next().unwrap_or_default());
-    // These are due now, so each runs before any deadline that has not yet passed.
-    for batch in batches {
-        let (send, batch) = (send.clone(), batch.to_vec());
-        timer::at_ungated(ctx, 0, move |ctx| send(ctx, &batch));
     }
+    if !ids.is_empty() {
+        timer::at_ungated(ctx, 0, move |ctx| send_answers(ctx, ids, copy_micros));
+    } else if WAITERS.get(ctx).answers.is_empty() {
+        WAITERS.get(ctx).answers.shrink_to(64);
+    }
+}
+
+/// False if the waiter has no answer yet, or has gone.
+fn send_answer(ctx: &Ctx, id: WaiterId) -> bool {
+    let reply = WAITERS.get(ctx).answers.remove(&id);
+    reply.is_some_and(|reply| unblock(ctx, id, if_present(move |ctx| reply(ctx))).is_some())
 }
 
 fn if_present(reply: impl FnOnce(&Ctx)) -> impl FnOnce(&Ctx, bool) {
@@ -221,7 +234,9 @@ pub(super) fn blocked(ctx: &Ctx, id: WaiterId) -> Option<Blocked> {
 /// Ends a wait as its deadline would, unless it has ended.
 pub(super) fn cut_short(ctx: &Ctx, id: WaiterId) {
     let family = WAITERS.get(ctx).by_id.get(&id).map(|waiter| waiter.family);
-    if let Some(family) = family {
+    if let Some(family) = family
+        && !send_answer(ctx, id)
+    {
         CUT_SHORT.add(1);
         end(ctx, id, family.timed_out);
     }
@@ -232,7 +247,9 @@ fn set_check(ctx: &Ctx, id: WaiterId, deadline: Millis) -> TimerId {
     let slot_check = ctx.in_cluster().then(|| ctx.now() + SLOT_CHECK);
     let due = slot_check.map_or(deadline, |due| due.min(deadline));
     timer::at_ungated(ctx, due, move |ctx| {
-        if let Some(reply) = check(ctx, id) {
+        if !send_answer(ctx, id)
+            && let Some(reply) = check(ctx, id)
+        {
             end(ctx, id, reply);
         }
     })

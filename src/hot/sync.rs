@@ -49,7 +49,9 @@ impl Syncs {
             self.forget(ctx, key, id);
             passed.push(id);
         }
-        answer(ctx, &passed);
+        if !passed.is_empty() {
+            answer(ctx, &passed);
+        }
     }
 
     fn forget(&mut self, ctx: &Ctx, key: &Place, id: WaiterId) {

@@ -1,4 +1,4 @@
-//! The lock fields of INFO. docs/locks.md says what each one counts.
+//! The lock fields of INFO. docs/operations.md says what each one counts.
 
 use super::{eviction, queues};
 use crate::host::Ctx;

@@ -48,20 +48,25 @@ def test_a_fill_in_the_instant_of_the_timeout_gives_exactly_one_reply(cache, ser
         assert waiter.call("ECHO", key) == b"%d" % key
 
 
-def test_a_crowd_is_answered_over_several_turns_and_ahead_of_its_deadlines(cache, server):
+def test_a_crowd_is_answered_over_several_turns_and_not_overtaken_by_its_deadlines(cache, server):
     token = cache.lease("k", "LEASE 600000")
+    cache.lease("other", "LEASE 600000")
+    other = cache.waiter("other", "WAIT 3000").send("INFO", "cacheguard")
     crowd = cache.waiters(300, "k", "WAIT 3000")
     last = server.connect()
     last_id = last.call("CLIENT", "ID")
     last.send(*getorload("k", "WAIT 60000"))
-    server.wait_blocked(len(crowd) + 1)
+    server.wait_blocked(len(crowd) + 2)
     _, info, killed, _ = cache.atomically(
         ["CACHE.FILL k", token, "v"],
         "INFO cacheguard",
         ["CLIENT KILL ID", last_id],
         "DEBUG SLEEP 3",
     )
-    assert int(re.search(rb"cacheguard_waiters:(\d+)", info)[1]) > 200
+    # Neither the FILL nor another key's timeout has to wait for the whole crowd.
+    assert told(other) == BUSY
+    for report in info, other.read():
+        assert int(re.search(rb"cacheguard_waiters:(\d+)", report)[1]) > 150
     assert killed == 1
     assert [told(waiter) for waiter in crowd] == [hit(b"v")] * len(crowd)
     assert [waiter.call("ECHO", "next") for waiter in crowd] == [b"next"] * len(crowd)
