@@ -9,9 +9,9 @@ RUN apt-get update \
 WORKDIR /src
 # Build the dependencies in a layer of their own, which a change to src/ leaves cached.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src && touch src/lib.rs && cargo build --release --locked --lib
+RUN mkdir src && touch src/lib.rs && cargo rustc --release --locked --lib --crate-type cdylib
 COPY src src
-RUN touch src/lib.rs && cargo build --release --locked --lib
+RUN touch src/lib.rs && cargo rustc --release --locked --lib --crate-type cdylib
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /src/target/release/libcacheguard.so /usr/local/lib/

@@ -58,7 +58,7 @@ need_module() {
     [ -z "${CACHEGUARD_MODULE:-}" ] || return 0
     have cargo || fail "Install Rust 1.88 or later: https://rustup.rs"
     need_build_packages
-    cargo build --release --locked --lib
+    cargo rustc --release --locked --lib --crate-type cdylib
     CACHEGUARD_MODULE=$(realpath "${CARGO_TARGET_DIR:-target}/release/libcacheguard.so")
     export CACHEGUARD_MODULE
 }
