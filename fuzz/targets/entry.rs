@@ -103,10 +103,7 @@ fn seeds() -> Vec<Vec<u8>> {
         step(&mut state, &mut now, &mut Unstructured::new(&bytes)).unwrap();
         state.advance(now);
         seeds.push(join(&[codec::encode(&state), script.clone()]));
-        seeds.push(join(&[
-            encode_change(&state, true),
-            script.clone(),
-        ]));
+        seeds.push(join(&[encode_change(&state, true), script.clone()]));
     }
     seeds
 }
