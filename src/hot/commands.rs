@@ -149,8 +149,15 @@ fn sync(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let wait = options::sync(&mut args)?;
     let mut driver = DRIVER.get(ctx);
     let turn = driver.begin(ctx);
-    let barrier = driver.node.barrier(&key, turn, &mut ServerKeys(ctx));
+    let (node, keys) = (&mut driver.node, &mut ServerKeys(ctx));
+    // A value from the middle of a transaction may never be committed, so it must not be copied.
+    let barrier = (ctx.may_block() || !node.source.has_changed(&key, turn.steady, keys))
+        .then(|| node.barrier(&key, turn, keys));
     driver.schedule(ctx);
+    let Some(barrier) = barrier else {
+        ctx.reply_flag(false);
+        return Ok(());
+    };
     let passed = driver.node.has_passed(&key, &barrier, turn.steady);
     if passed || wait == 0 || !ctx.may_block() {
         ctx.reply_flag(passed);

@@ -102,13 +102,15 @@ impl Promotion {
         self.advance(versions);
     }
 
+    /// Whether this is what stood at the source when it was last read.
+    pub fn has_read(&self, fresh: Option<Fresh>) -> bool {
+        let reading = self.reading.as_ref();
+        reading.map(|reading| (&reading.value[..], reading.fresh_until)) == fresh
+    }
+
     /// Takes in what stands at the source, read after `turn` began.
     pub fn observe(&mut self, fresh: Option<Fresh>, turn: Turn, versions: &mut Version) {
-        let seen = self
-            .reading
-            .as_ref()
-            .map(|reading| (&reading.value[..], reading.fresh_until));
-        if seen != fresh {
+        if !self.has_read(fresh) {
             self.reading = fresh.map(|(value, fresh_until)| Reading {
                 value: value.to_vec(),
                 digest: wire::digest(value),

@@ -188,6 +188,18 @@ impl Source {
         version
     }
 
+    /// Whether a promoted key differs from its last reading. If so, it will be read again.
+    pub fn has_changed(&mut self, key: &Place, now: Steady, keyspace: &mut impl Keyspace) -> bool {
+        let mut changed = false;
+        if let Some(promotion) = self.promotions.get_mut(key).filter(|p| p.is_live(now)) {
+            keyspace.read_source(key, |fresh| changed = !promotion.has_read(fresh));
+            if changed {
+                queue_read(&mut self.to_read, key, promotion);
+            }
+        }
+        changed
+    }
+
     /// By when every copy that may be older than `version` has lapsed, if no holder answers.
     pub fn older_lapse_at(&self, key: &Place, version: Version) -> Steady {
         self.promotions

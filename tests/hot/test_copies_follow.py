@@ -94,6 +94,22 @@ def test_copies_follow_a_transaction_typed_line_by_line(cluster, client, key):
     wait_for_copies(client, copies, b"new", timeout=5)
 
 
+def test_sync_in_a_script_copies_no_value_that_the_script_takes_back(server, r):
+    (copy,) = fan_out(r, "k", b"good")
+    assert sync(r, "k") == 1
+    script = """redis.call('SET', 'k', 'half')
+        local synced = redis.call('HOT.SYNC', 'k')
+        redis.call('SET', 'k', 'good')
+        return {synced, redis.call('HOT.SYNC', 'k')}"""
+    writes = server.info("commandstats")["cmdstat_set"]["calls"]
+    for _ in range(20):
+        r.set("k", "good")
+        assert sync(r, "k") == 1
+        assert r.eval(script, 1, "k") == [0, 1]
+        assert (sync(r, "k"), r.get(copy)) == (1, b"good")
+    assert server.info("commandstats")["cmdstat_set"]["calls"] == writes + 20 * 3
+
+
 def test_copies_follow_a_fill_and_never_outlive_its_freshness(cluster, client, key):
     copies = promote(client, key)
     *_, token = client.execute_command("CACHE.GETORLOAD", key, "PX", 700, "STALE", 60_000)

@@ -42,6 +42,18 @@ def test_the_rate_is_in_reads_a_second(server):
     assert hottest == [[b"hot", pytest.approx(2000, rel=0.2)]]
 
 
+def test_a_twentieth_of_the_reads_shows_within_a_second_with_its_rate(server):
+    connection, rng, sent = server.connect(), random.Random(1), 0
+    start = time.monotonic()
+    while (now := time.monotonic()) < start + 1:
+        due = range(sent, sent := int((now - start) * 10_000))
+        reads = [("GET", rng.randrange(100_000) if n % 20 else "hot") for n in due]
+        connection.send_all([*reads, ("HOT.TOP", "COUNT", 1)])
+        *_, hottest = [connection.read() for _ in range(len(reads) + 1)]
+        time.sleep(0.005)
+    assert hottest == [[b"hot", pytest.approx(500, rel=0.2)]]
+
+
 @pytest.mark.parametrize(
     "read",
     [
