@@ -11,7 +11,7 @@ use super::{MAX_EPHEMERAL, connections, eviction, options, queues, stats};
 use crate::host::command::{Access, Command, Handler, Keys};
 use crate::host::info::Counter;
 use crate::host::syntax::{Arg, KEY, TTL, WAIT};
-use crate::host::{Args, Ctx, Error, PlaceRef, Result};
+use crate::host::{Args, Ctx, Error, Millis, PlaceRef, Result};
 
 pub const ALL: &[&Command] = &[&ACQUIRE, &RELEASE, &EXTEND, &INFO, &APPLY];
 
@@ -139,16 +139,18 @@ fn info(ctx: &Ctx, mut args: Args<'_>) -> Result {
     args.end()?;
     let (key, place) = (ctx.read(name), PlaceRef::new(ctx, name));
     let (standing, waiters) = (value::standing(&key)?, queues::waiting(ctx, place));
+    let end = key.expires_at().unwrap_or(Millis::MAX);
     eviction::inspect(ctx, place, |aside| match (standing, aside) {
-        (Standing::Held(lock), _) | (_, Some(lock)) => describe(ctx, Some(lock), waiters),
-        (Standing::External, None) => describe(ctx, None, waiters),
+        (Standing::Held(lock), _) => describe(ctx, Some(lock), end, waiters),
+        (_, Some(lock)) => describe(ctx, Some(lock), Millis::MAX, waiters),
+        (Standing::External, None) => describe(ctx, None, end, waiters),
         (Standing::Free, None) => ctx.reply_nil(),
     });
     Ok(())
 }
 
-/// `None` stands for a `SET NX` lock.
-fn describe(ctx: &Ctx, lock: Option<&Lock>, waiters: usize) {
+/// `None` stands for a `SET NX` lock. No hold outlasts `end`, when the key expires.
+fn describe(ctx: &Ctx, lock: Option<&Lock>, end: Millis, waiters: usize) {
     let all = lock.into_iter().flat_map(|lock| lock.holders.iter());
     let mut holders: Vec<_> = all.filter(|(_, hold)| hold.deadline >= ctx.now()).collect();
     if lock.is_some() && holders.is_empty() {
@@ -180,7 +182,7 @@ fn describe(ctx: &Ctx, lock: Option<&Lock>, waiters: usize) {
         ctx.reply_bytes("owner");
         ctx.reply_bytes(owner);
         number("fence", hold.fence);
-        number("ttl", hold.deadline - ctx.now());
+        number("ttl", (hold.deadline.min(end) - ctx.now()).max(0));
         number("count", hold.count.into());
     }
     number("waiters", waiters as i64);

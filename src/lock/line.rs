@@ -87,6 +87,10 @@ impl Line {
         self.forfeits.push((owner, why));
     }
 
+    pub fn take_forfeits(&mut self) -> Vec<(Owner, Forfeit)> {
+        std::mem::take(&mut self.forfeits)
+    }
+
     /// Ends the holds that were forfeited, then hands the lock to those whose turn it is.
     pub fn advance(&mut self, lock: &mut Lock, at: Moment) -> Vec<Step> {
         let mut steps = Vec::new();

@@ -55,6 +55,7 @@ fn event(ctx: &Ctx, event: Event<'_>) {
             };
             eviction::renumber(ctx, swap);
             connections::renumber(ctx, swap);
+            queues::renumber(ctx, swap);
             queues::wake_all(ctx, Some(one));
             queues::wake_all(ctx, Some(other));
         }

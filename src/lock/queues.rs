@@ -122,6 +122,21 @@ pub fn forfeit(ctx: &Ctx, place: Place, owner: Owner, why: Forfeit) {
     }
 }
 
+/// Sends the pending forfeits after their locks, to the databases that SWAPDB has put those in. The
+/// waiters stay, as their connections do.
+pub fn renumber(ctx: &Ctx, new_db: impl Fn(i32) -> i32) {
+    let mut moved = Vec::new();
+    for queue in QUEUES.get(ctx).values_mut() {
+        let mut place = queue.place.clone();
+        place.db = new_db(place.db);
+        let forfeits = queue.line.take_forfeits().into_iter();
+        moved.extend(forfeits.map(|(owner, why)| (place.clone(), owner, why)));
+    }
+    for (place, owner, why) in moved {
+        forfeit(ctx, place, owner, why);
+    }
+}
+
 /// For a key that has changed behind its queue's back.
 pub fn wake(ctx: &Ctx, place: PlaceRef<'_>) {
     if let Some(mut queue) = find(ctx, place) {

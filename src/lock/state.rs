@@ -179,6 +179,13 @@ impl Lock {
         self.holders.is_empty() || (mode == self.mode && self.holders.len() < mode.capacity())
     }
 
+    /// Whether one release frees it, and nobody can join before that.
+    #[inline]
+    pub fn is_held_once(&self) -> bool {
+        self.mode == Mode::Exclusive
+            && matches!(&self.holders, Holders::One(_, hold) if hold.count == 1)
+    }
+
     /// Takes one off the count of `owner`. False if it is no holder.
     pub fn release(&mut self, owner: &[u8]) -> bool {
         self.holders.update(owner, |hold| hold.count -= 1).is_some()

@@ -43,10 +43,14 @@ pub fn transact<T>(
     eviction::write_back(ctx, name);
     let mut key = ctx.write(name);
     let (mut new, mut events) = (Lock::default(), Events::new());
-    let lock = match value::standing(&key)? {
+    let (expires_at, lock) = match value::standing(&key)? {
         Standing::External => return Ok(None),
-        Standing::Free => &mut new,
-        Standing::Held(_) => key.value_mut().expect("it was just found"),
+        Standing::Free => (None, &mut new),
+        Standing::Held(lock) => (
+            // Only its holder can change a sole hold, and each change then sets its end afresh.
+            (!lock.is_held_once()).then(|| key.expires_at()).flatten(),
+            key.value_mut().expect("it was just found"),
+        ),
     };
     let place = PlaceRef::new(ctx, name);
     let mut transaction = Transaction {
@@ -57,6 +61,9 @@ pub fn transact<T>(
         queue: queues::find(ctx, place),
         events: &mut events,
     };
+    if let Some(end) = expires_at {
+        transaction.end_holds_by(end);
+    }
     transaction.lapse();
     transaction.serve_queue();
     let result = command(&mut transaction);
@@ -210,6 +217,23 @@ impl Transaction<'_> {
         true
     }
 
+    /// Keeps a later change from undoing an EXPIRE that has shortened the key's life.
+    fn end_holds_by(&mut self, end: Millis) {
+        let holders = &self.lock.holders;
+        if holders.deadlines().is_none_or(|(_, latest)| latest <= end) || self.ctx.is_replay() {
+            return;
+        }
+        let late = holders.iter().filter(|(_, hold)| hold.deadline > end);
+        for owner in late.map(|(owner, _)| owner.clone()).collect::<Vec<_>>() {
+            let cut = self.lock.holders.update(&owner, |hold| {
+                hold.deadline = end;
+                hold.grant()
+            });
+            let grant = cut.expect("it was just listed");
+            self.record(Change::Hold(&owner, self.lock.mode, grant), c"lock.extend");
+        }
+    }
+
     #[inline]
     fn lapse(&mut self) {
         let Some((earliest, _)) = self.lock.holders.deadlines() else {
@@ -224,7 +248,8 @@ impl Transaction<'_> {
 
     #[inline(always)]
     fn serve_queue(&mut self) {
-        if self.queue.is_some() {
+        // A release that is replayed from the AOF frees nothing for today's waiters.
+        if self.queue.is_some() && !self.ctx.is_replay() {
             self.advance();
         }
     }

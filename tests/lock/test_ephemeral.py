@@ -32,6 +32,16 @@ def test_closing_releases_only_the_ephemeral_holds_of_that_connection(server):
     assert list(server.info("keyspace")) == ["db0"]
 
 
+@pytest.mark.parametrize("closed_first", [True, False])
+def test_the_tie_follows_its_lock_through_swapdb(server, closed_first):
+    holder = server.connect()
+    acquire(holder, "ann", "EPHEMERAL")
+    steps = [("CLIENT", "KILL", "ID", holder.call("CLIENT", "ID")), ("SWAPDB", 0, 1)]
+    control = server.connect().send_all(steps if closed_first else reversed(steps))
+    assert all(control.read() for _ in steps)
+    wait_until(lambda: not server.info("keyspace"), "the lock to be released")
+
+
 @pytest.mark.parametrize("again", [("EPHEMERAL",), ()])
 def test_the_hold_follows_the_connection_that_last_acquired_it(server, again):
     old, new = server.connect(), server.connect()

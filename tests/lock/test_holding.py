@@ -17,7 +17,7 @@ from tests.lock.helpers import (
     release,
     request,
 )
-from tests.support import wait_until
+from tests.support import assert_persists, wait_until
 
 
 def test_an_owner_is_drawn_as_a_version_4_uuid(server):
@@ -120,6 +120,34 @@ def test_expire_shortens_a_lock_and_nothing_lengthens_it(server):
         wait_until(lambda key=key: info(server, key) is None)
         assert release(server, "ann", key) == 0
         assert server.call("EXISTS", key) == 0
+
+
+@pytest.mark.parametrize("options", [("SHARED",), ("REENTRANT",)])
+def test_a_later_change_does_not_undo_an_expire(options):
+    def workload(server):
+        second = "bob" if options == ("SHARED",) else "ann"
+        for owner in "ann", second:
+            acquire(server, owner, *options)
+        server.call("PEXPIRE", "k", LONG // 3)
+        end = server.call("PEXPIRETIME", "k")
+        assert all(holder["ttl"] <= LONG // 3 for holder in info(server)["holders"])
+        assert release(server, second) == 1
+        assert (owners(server), server.call("PEXPIRETIME", "k")) == (["ann"], end)
+
+    assert_persists(workload)
+
+
+def test_a_release_in_a_reloaded_aof_serves_no_waiter(start_server):
+    server = start_server(appendonly="yes")
+    acquire(server, "ann")
+    release(server, "ann")
+    acquire(server, "ann")
+    waiter = enqueue(server, "bob")
+    server.call("DEBUG", "LOADAOF")
+    assert not waiter.has_reply(0.05)
+    assert owners(server) == ["ann"]
+    release(server, "ann")
+    assert granted(waiter) == "bob"
 
 
 def test_databases_have_locks_and_queues_of_their_own(server):
