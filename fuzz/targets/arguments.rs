@@ -11,9 +11,9 @@ use cacheguard::cache::options::{
     AGAIN, BACKOFF, GRACE, JITTER, NX, Options, STALE, VERSION, XX, read,
 };
 use cacheguard::cache::state::{Lifetime, State};
-use cacheguard::cache::token::Token;
+use cacheguard::cache::token::{DURATION_BITS, LAST_DEADLINE, Token};
 use cacheguard::host::args::{EX, PX};
-use cacheguard::host::{self, Keyword, Result};
+use cacheguard::host::{self, Keyword, Millis, Result};
 use cacheguard::lock::state::Mode;
 use cacheguard::{cbf, hot, lock};
 use cacheguard_fuzz::START;
@@ -152,15 +152,17 @@ fn check_lifetime(lifetime: Lifetime) {
 /// Anyone can compute a token's checksum, so its fields are a client's input too.
 fn check_forged_token(mut bytes: Unstructured) -> arbitrary::Result<()> {
     let (generation, number, deadline, ttl, jitter_percent, stale) = bytes.arbitrary()?;
+    // Every value that the text's fields can hold.
+    let duration = |bits: Millis| bits & ((1 << DURATION_BITS) - 1);
     let lifetime = Lifetime {
-        ttl,
+        ttl: duration(ttl),
         jitter_percent,
-        stale,
+        stale: duration(stale),
     };
     let token = Token {
         generation,
         number,
-        deadline,
+        deadline: Millis::min(deadline, LAST_DEADLINE).max(0),
         lifetime,
     };
     if let Ok(read) = Token::from_text(&token.to_text(KEY), KEY) {

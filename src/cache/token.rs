@@ -18,7 +18,7 @@ use crate::host::{Error, Millis, Result};
 
 const RECORD_BYTES: usize = 29;
 const BYTES: usize = RECORD_BYTES + 4;
-const DURATION_BITS: u32 = MAX_DURATION.ilog2() + 1;
+pub const DURATION_BITS: u32 = MAX_DURATION.ilog2() + 1;
 
 /// In the year 2527.
 pub const LAST_DEADLINE: Millis = (1 << (128 - 2 * DURATION_BITS)) - 1;
