@@ -162,8 +162,8 @@ fn if_present(reply: impl FnOnce(&Ctx)) -> impl FnOnce(&Ctx, bool) {
     }
 }
 
-/// Ends one wait at once, with a grant: `undo` runs instead of `reply` if the client is gone by then. It never
-/// runs inside this call, and must not touch keys.
+/// Ends one wait at once, with a grant: `undo` runs instead of `reply` if the client is gone by then.
+/// It never runs inside this call, and must not touch keys.
 pub fn answer_or_undo(
     ctx: &Ctx,
     id: WaiterId,
