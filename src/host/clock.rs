@@ -22,7 +22,7 @@ pub fn steady_micros() -> i64 {
     micros(ClockId::Monotonic)
 }
 
-/// The same clock as of the kernel's last tick, up to 10 ms ago, for a fifth of the cost.
+/// The same clock as of the kernel's last tick, up to 10 ms ago, which is cheaper to read.
 #[inline]
 pub fn steady_roughly() -> Millis {
     micros(ClockId::MonotonicCoarse) / 1000
