@@ -7,13 +7,13 @@ use super::leases::{Ending, Leases};
 use super::state::State;
 use super::token::Token;
 use super::{reply, settings, store};
-use crate::host::timer::{self, TimerId};
+use crate::host::timer::{self, Alarm};
 use crate::host::waiters::{self, WaiterId, Waiting};
 use crate::host::{Ctx, Error, Global, Place, PlaceRef, Str};
 
 pub static LEASES: Global<Leases> = Global::new(Leases::default);
 /// Set for the first of the leases' wake-ups, or earlier.
-static TIMER: Global<Option<TimerId>> = Global::new(|| None);
+static ALARM: Global<Alarm> = Global::new(Alarm::default);
 
 pub static WAITING: Waiting = Waiting {
     timed_out: |ctx| reply::send(ctx, Status::Busy, None, None),
@@ -136,9 +136,7 @@ fn visit(ctx: &Ctx, place: &Place, decision: impl FnOnce(&mut Leases, &mut Turn<
 /// For a demotion, which has ended every wait. The new primary finds the leases at their keys.
 pub fn forget_leases(ctx: &Ctx) {
     LEASES.get(ctx).clear();
-    if let Some(timer) = TIMER.get(ctx).take() {
-        timer::cancel(ctx, timer);
-    }
+    ALARM.get(ctx).clear(ctx);
 }
 
 /// Answers the key's waiters after a write that gave it a value.
@@ -157,18 +155,12 @@ pub fn set_timer(ctx: &Ctx) {
     let Some(due) = LEASES.get(ctx).books.wakes.first_due() else {
         return;
     };
-    let due = due.max(ctx.now());
-    let mut timer = TIMER.get(ctx);
-    if timer.is_none_or(|set| due < set.due())
-        && let Some(later) = timer.replace(timer::at(ctx, due, wake))
-    {
-        timer::cancel(ctx, later);
-    }
+    (ALARM.get(ctx)).ring_by(ctx, due, |due| timer::at(ctx, due, wake));
 }
 
 /// Looks at one key, so that the timer can end its turn between two.
 fn wake(ctx: &Ctx) {
-    *TIMER.get(ctx) = None;
+    ALARM.get(ctx).clear(ctx);
     let due = LEASES
         .get(ctx)
         .next_wake()

@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use ahash::AHashSet;
 
 use super::call::{Mode, Word};
-use super::timer::{self, TimerId};
+use super::timer::{self, Alarm};
 use super::waiters::{self, Blocked, WaiterId};
 use super::{ClientId, Ctx, Global, clock, family};
 
@@ -34,7 +34,7 @@ type Micros = i64;
 struct Watch {
     /// Waiters, some of which have left, with the time of their next look.
     line: VecDeque<(Micros, WaiterId)>,
-    timer: Option<TimerId>,
+    alarm: Alarm,
     /// Until when the steps so far have used up the watch's share.
     resting_until: Micros,
     multiplexing: AHashSet<ClientId>,
@@ -53,14 +53,7 @@ impl Watch {
             return self.line.shrink_to(PASSED);
         };
         let due = ctx.now() + (first.max(self.resting_until) - now + 999) / 1000;
-        // A timer is later than it should be if the wall clock has been set back.
-        if self
-            .timer
-            .is_none_or(|timer| timer.due() > due.max(ctx.now()) + 1)
-            && let Some(late) = self.timer.replace(timer::at_ungated(ctx, due, step))
-        {
-            timer::cancel(ctx, late);
-        }
+        (self.alarm).ring_by(ctx, due, |due| timer::at_ungated(ctx, due, step));
     }
 
     /// Takes the waiters that are due and hold something. One that holds nothing cannot come to.
@@ -102,7 +95,7 @@ fn client_list(ctx: &Ctx, holders: &[(WaiterId, Blocked)]) -> Option<String> {
 
 fn step(ctx: &Ctx) {
     let (started, mut watch) = (clock::steady_micros(), WATCH.get(ctx));
-    watch.timer = None;
+    watch.alarm.clear(ctx);
     // The timer counts whole milliseconds, and may come a part of one early.
     let holders = watch.take_due(ctx, started + 1000);
     let list = client_list(ctx, &holders).unwrap_or_default();

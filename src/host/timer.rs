@@ -24,7 +24,7 @@ type Task = Box<dyn FnOnce(&Ctx)>;
 pub struct TimerId(Millis, u64);
 
 impl TimerId {
-    pub fn due(self) -> Millis {
+    fn due(self) -> Millis {
         self.0
     }
 }
@@ -64,6 +64,27 @@ pub fn cancel(ctx: &Ctx, id: TimerId) {
     let mut timers = TIMERS.get(ctx);
     if timers.gated.remove(&id).is_none() {
         timers.ungated.remove(&id);
+    }
+}
+
+/// One task at a time, set for the earliest time that it is asked for. The task must clear it.
+#[derive(Default)]
+pub struct Alarm(Option<TimerId>);
+
+impl Alarm {
+    /// Makes sure of a run at `due` or before. `set` calls [`at`] or [`at_ungated`] with the time.
+    #[inline]
+    pub fn ring_by(&mut self, ctx: &Ctx, due: Millis, set: impl FnOnce(Millis) -> TimerId) {
+        if (self.0).is_none_or(|timer| timer.due() > due && timer.due() > ctx.now()) {
+            self.clear(ctx);
+            self.0 = Some(set(due));
+        }
+    }
+
+    pub fn clear(&mut self, ctx: &Ctx) {
+        if let Some(timer) = self.0.take() {
+            cancel(ctx, timer);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::host::bus::{self, LinkSweep};
 use crate::host::call::{Mode, Word};
 use crate::host::events::Event;
 use crate::host::info::{Counter, Info};
-use crate::host::timer::{self, TimerId};
+use crate::host::timer::{self, Alarm};
 use crate::host::{Ctx, Global, Millis, clock};
 
 /// An idle node still follows the slot map, so that SYNC knows since when a slot has been here.
@@ -47,7 +47,7 @@ pub struct Driver {
     /// When the slot map is too old to use. `None` outside a cluster.
     map_expires: Option<Steady>,
     sweep: LinkSweep,
-    timer: Option<TimerId>,
+    alarm: Alarm,
 }
 
 impl Driver {
@@ -57,7 +57,7 @@ impl Driver {
             syncs: Syncs::default(),
             map_expires: None,
             sweep: LinkSweep::default(),
-            timer: None,
+            alarm: Alarm::default(),
         }
     }
 
@@ -71,9 +71,7 @@ impl Driver {
         let old = std::mem::replace(&mut self.node, Node::new(map, turn(), ctx.random()));
         self.node.counts = old.counts;
         self.map_expires = ctx.in_cluster().then_some(0);
-        if let Some(timer) = self.timer.take() {
-            timer::cancel(ctx, timer);
-        }
+        self.alarm.clear(ctx);
         self.distrust_map(ctx);
     }
 
@@ -117,20 +115,12 @@ impl Driver {
     }
 
     fn wake(&mut self, ctx: &Ctx, due: Millis) {
-        if self
-            .timer
-            .is_some_and(|timer| timer.due() <= due.max(ctx.now()))
-        {
-            return;
-        }
-        let timer = timer::at(ctx, due, |ctx| DRIVER.get(ctx).step(ctx));
-        if let Some(later) = self.timer.replace(timer) {
-            timer::cancel(ctx, later);
-        }
+        let step = |ctx: &Ctx| DRIVER.get(ctx).step(ctx);
+        (self.alarm).ring_by(ctx, due, |due| timer::at(ctx, due, step));
     }
 
     fn step(&mut self, ctx: &Ctx) {
-        self.timer = None;
+        self.alarm.clear(ctx);
         let turn = self.begin(ctx);
         match self.node.step(turn, &mut ServerKeys(ctx)) {
             Step::Send(node, message) if node == self.node.map().me() => {

@@ -9,7 +9,7 @@ use super::owner::Owner;
 use super::state::{Lock, Moment, Request};
 use super::transaction::transact;
 use super::{MAX_WAITERS, eviction, stats};
-use crate::host::timer::{self, TimerId};
+use crate::host::timer::{self, Alarm};
 use crate::host::waiters::{self, WaiterId, Waiting};
 use crate::host::{Args, Ctx, Global, Millis, Place, PlaceRef, Result};
 
@@ -25,7 +25,7 @@ const CHECKS_PER_MS: usize = 20;
 pub struct Queue {
     pub place: Place,
     pub line: Line,
-    timer: Option<TimerId>,
+    alarm: Alarm,
 }
 
 type Queues = HashMap<Place, Queue, ahash::RandomState>;
@@ -41,21 +41,10 @@ static WAITING: Waiting = Waiting {
 impl Queue {
     /// Makes sure of a turn at `due` or before.
     fn wake_by(&mut self, ctx: &Ctx, due: Millis) {
-        if self
-            .timer
-            .is_some_and(|timer| timer.due() <= due.max(ctx.now()))
-        {
-            return;
-        }
-        self.cancel_timer(ctx);
-        let place = self.place.clone();
-        self.timer = Some(timer::at(ctx, due, move |ctx| take_turn(ctx, &place)));
-    }
-
-    fn cancel_timer(&mut self, ctx: &Ctx) {
-        if let Some(timer) = self.timer.take() {
-            timer::cancel(ctx, timer);
-        }
+        self.alarm.ring_by(ctx, due, |due| {
+            let place = self.place.clone();
+            timer::at(ctx, due, move |ctx| take_turn(ctx, &place))
+        });
     }
 
     /// Sets the timer for the next hand-over that `lock` allows.
@@ -76,7 +65,7 @@ fn find_or_add(ctx: &Ctx, place: Place) -> RefMut<'_, Queue> {
         queues.entry(place).or_insert_with_key(|place| Queue {
             place: place.clone(),
             line: Line::default(),
-            timer: None,
+            alarm: Alarm::default(),
         })
     })
 }
@@ -155,7 +144,7 @@ pub fn wake_all(ctx: &Ctx, db: Option<i32>) {
 
 fn take_turn(ctx: &Ctx, place: &Place) {
     let busy = find(ctx, place.as_ref()).is_some_and(|mut queue| {
-        queue.timer = None;
+        queue.alarm.clear(ctx);
         !queue.line.is_idle()
     });
     let check_in = if busy { serve(ctx, place) } else { 0 };
@@ -168,7 +157,7 @@ fn take_turn(ctx: &Ctx, place: &Place) {
             queue.wake_by(ctx, if check_in == 0 { 0 } else { ctx.now() + paced });
         }
         Some(queue) => {
-            queue.cancel_timer(ctx);
+            queue.alarm.clear(ctx);
             queues.remove(place);
             if queues.is_empty() {
                 queues.shrink_to_fit();
@@ -222,6 +211,6 @@ pub fn all_waiting(ctx: &Ctx) -> usize {
 /// For a demotion, which has already ended every wait.
 pub fn forget(ctx: &Ctx) {
     for (_, mut queue) in QUEUES.get(ctx).drain() {
-        queue.cancel_timer(ctx);
+        queue.alarm.clear(ctx);
     }
 }
