@@ -22,6 +22,8 @@ pub struct Ctx {
     pub(super) raw: *mut raw::RedisModuleCtx,
     /// In microseconds and in milliseconds. Zero until it is read.
     clock: Cell<(i64, Millis)>,
+    /// A command is running, for which the server has just read the clock.
+    in_command: bool,
 }
 
 impl Ctx {
@@ -34,8 +36,28 @@ impl Ctx {
         raw: *mut raw::RedisModuleCtx,
         body: impl FnOnce(&Ctx) -> T,
     ) -> Option<T> {
-        let clock = Cell::new((0, 0));
-        contain(|| body(&Ctx { raw, clock }))
+        contain(|| body(&Self::of(raw, false)))
+    }
+
+    /// As [`Ctx::enter`], for a command's handler.
+    ///
+    /// # Safety
+    /// `raw` is the context of the running command.
+    #[inline(always)]
+    pub(super) unsafe fn enter_command<T>(
+        raw: *mut raw::RedisModuleCtx,
+        body: impl FnOnce(&Ctx) -> T,
+    ) -> Option<T> {
+        contain(|| body(&Self::of(raw, true)))
+    }
+
+    #[inline(always)]
+    fn of(raw: *mut raw::RedisModuleCtx, in_command: bool) -> Self {
+        Self {
+            raw,
+            clock: Cell::new((0, 0)),
+            in_command,
+        }
     }
 
     /// As [`Ctx::enter`], for a callback that is given no context. The body may use [`Global`]s
@@ -55,7 +77,8 @@ impl Ctx {
         DETACHED.store(detached, Relaxed);
     }
 
-    /// The time, read once for each callback or timer task.
+    /// The time, read once for each callback or timer task. From Redis 7.2 a command has the server's
+    /// own reading, by which keys expire, and which stands still through a transaction or a script.
     #[inline]
     pub fn now(&self) -> Millis {
         self.time().1
@@ -76,7 +99,13 @@ impl Ctx {
 
     #[inline(never)]
     pub(super) fn read_clock(&self) {
-        let micros = clock::wall_micros();
+        // SAFETY: the lock is held, and nothing writes the API table any more.
+        let micros = unsafe {
+            match raw::RedisModule_CachedMicroseconds {
+                Some(cached) if self.in_command => cached(),
+                _ => clock::wall_micros(),
+            }
+        };
         self.clock.set((micros, micros / 1000));
     }
 
