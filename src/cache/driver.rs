@@ -2,10 +2,9 @@
 
 use std::rc::Rc;
 
-use super::books::{Answer, Status, Turn};
-use super::leases::{Ending, Leases};
-use super::state::State;
+use super::leases::{Ending, Leases, Wake};
 use super::token::Token;
+use super::turn::{Answer, Status, Turn};
 use super::{reply, settings, store};
 use crate::host::timer::{self, Alarm};
 use crate::host::waiters::{self, WaiterId, Waiting};
@@ -26,15 +25,12 @@ pub static WAITING: Waiting = Waiting {
 /// For a key that holds nothing.
 #[inline(always)]
 fn turn<'a>(ctx: &Ctx, place: PlaceRef<'a>) -> Turn<'a> {
-    Turn {
+    Turn::new(
         place,
-        foreign: false,
-        state: State::default(),
-        now: ctx.now(),
-        random: ctx.random(),
-        breaker_pause: settings::BREAKER_PAUSE.get(),
-        filled: false,
-    }
+        ctx.now(),
+        ctx.random(),
+        settings::BREAKER_PAUSE.get(),
+    )
 }
 
 /// Makes one decision about a key, stores its outcome and answers the waiters that it lets go.
@@ -48,7 +44,6 @@ pub fn decide<R>(
     let (key, place) = (ctx.write(name), PlaceRef::new(ctx, name));
     let mut turn = turn(ctx, place);
     turn.foreign = !store::read_into(ctx, &key, &mut turn.state);
-    let before = turn.state.clone();
     let mut leases = LEASES.get(ctx);
     let outcome = decision(&mut leases, &mut turn);
     let answered = !leases.books.answers.is_empty();
@@ -67,9 +62,7 @@ pub fn decide<R>(
     }
     match loaded {
         Some((value, true)) => store::write(ctx, key, &turn.state, Some(value), store::VALUE_SET),
-        _ if turn.state != before => {
-            store::write(ctx, key, &turn.state, None, store::ENTRY_CHANGED)
-        }
+        _ if turn.changed => store::write(ctx, key, &turn.state, None, store::ENTRY_CHANGED),
         _ => drop(key),
     }
     set_timer(ctx);
@@ -143,7 +136,7 @@ pub fn forget_leases(ctx: &Ctx) {
 #[inline]
 pub fn serve_waiters(ctx: &Ctx, name: Str<'_>) {
     let leases = LEASES.get(ctx);
-    if !leases.is_empty() && leases.has_waiters(PlaceRef::new(ctx, name)) {
+    if !leases.has_no_waiters() && leases.has_waiters(PlaceRef::new(ctx, name)) {
         drop(leases);
         decide(ctx, name, None, Leases::settle);
     }
@@ -152,22 +145,25 @@ pub fn serve_waiters(ctx: &Ctx, name: Str<'_>) {
 /// Must follow each change to the leases.
 #[inline]
 pub fn set_timer(ctx: &Ctx) {
-    let Some(due) = LEASES.get(ctx).books.wakes.first_due() else {
+    let Some((due, _)) = LEASES.get(ctx).next_wake() else {
         return;
     };
     (ALARM.get(ctx)).ring_by(ctx, due, |due| timer::at(ctx, due, wake));
 }
 
-/// Looks at one key, so that the timer can end its turn between two.
+/// Does one piece of what is due, so that the timer can end its turn between two.
 fn wake(ctx: &Ctx) {
     ALARM.get(ctx).clear(ctx);
-    let due = LEASES
-        .get(ctx)
-        .next_wake()
-        .filter(|(due, _)| *due <= ctx.now())
-        .map(|(_, place)| place.to_place());
-    match due {
-        Some(place) => visit(ctx, &place, Leases::settle),
-        None => set_timer(ctx),
+    let mut leases = LEASES.get(ctx);
+    match leases.next_wake().filter(|(due, _)| *due <= ctx.now()) {
+        Some((_, Wake::Key(place))) => {
+            let place = place.clone();
+            drop(leases);
+            return visit(ctx, &place, Leases::settle);
+        }
+        Some((_, Wake::Sweep)) => leases.books.sweep(ctx.now()),
+        None => {}
     }
+    drop(leases);
+    set_timer(ctx);
 }

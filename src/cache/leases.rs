@@ -3,21 +3,22 @@
 
 use hashbrown::HashTable;
 
-use super::books::{Answer, Books, Caller, Status, Turn};
-use super::flight::{Flight, Way};
+use super::books::{Books, Way};
+use super::crowd::Crowd;
 use super::origin::{SharedOrigin, Verdict};
 use super::state::{Held, Lifetime};
 use super::token::Token;
+use super::turn::{Answer, Caller, KeyHash, Status, Turn};
 use crate::host::waiters::WaiterId;
-use crate::host::{Millis, PlaceRef};
+use crate::host::{Millis, Place, PlaceRef};
 
-/// How many idle flights are kept for other keys, so that a steady load allocates none.
-const SPARE_FLIGHTS: usize = 1024;
+/// An empty table of crowds keeps room for this many.
+const FEW_CROWDS: usize = 1024;
 
 /// The sizes past which a miss is refused.
 #[derive(Clone, Copy)]
 pub struct Room {
-    pub keys: usize,
+    pub leases: usize,
     pub origin_queue: usize,
 }
 
@@ -46,43 +47,42 @@ pub enum Ending {
     Cancelled,
 }
 
+/// What is due next.
+pub enum Wake<'a> {
+    /// Give the key to [`Leases::settle`].
+    Key(&'a Place),
+    /// Call [`Books::sweep`].
+    Sweep,
+}
+
 #[derive(Default)]
 pub struct Leases {
-    /// Each with the hash of its place, so that the table grows without visiting them.
-    flights: HashTable<(u64, Box<Flight>)>,
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    spare: Vec<Box<Flight>>,
-    hasher: ahash::RandomState,
+    /// The keys that have waiters. Each has its hash here, so that the table grows without visiting it.
+    crowds: HashTable<(KeyHash, Box<Crowd>)>,
     pub books: Books,
 }
 
+#[inline]
+fn is_at(place: PlaceRef<'_>) -> impl Fn(&(KeyHash, Box<Crowd>)) -> bool {
+    move |(_, crowd)| crowd.place.as_ref() == place
+}
+
 impl Leases {
-    /// Runs `decide` on the key's flight, which exists only while it has a lease or a waiter.
+    /// Runs `decide` with the key's crowd, which exists only while it has a waiter.
     #[inline(always)]
-    fn with_flight<R>(
+    fn with_crowd<R>(
         &mut self,
-        place: PlaceRef<'_>,
+        (key, place): (KeyHash, PlaceRef<'_>),
         now: Millis,
-        decide: impl FnOnce(&mut Flight, &mut Books) -> R,
+        decide: impl FnOnce(Option<&mut Crowd>, &mut Books) -> R,
     ) -> R {
-        let hash = self.hash(place);
-        let mut entry = self
-            .flights
-            .entry(
-                hash,
-                |(other, flight)| *other == hash && flight.place() == place,
-                |(hash, _)| *hash,
-            )
-            .or_insert_with(|| {
-                let mut flight = self.spare.pop().unwrap_or_default();
-                flight.begin(place, hash);
-                (hash, flight)
-            });
-        let (_, flight) = entry.get_mut();
-        let outcome = decide(flight, &mut self.books);
-        if flight.is_idle() {
-            let ((_, flight), _) = entry.remove();
-            self.retire(flight);
+        let mut crowd = match self.crowds.is_empty() {
+            true => None,
+            false => self.take_crowd(key, place),
+        };
+        let outcome = decide(crowd.as_deref_mut(), &mut self.books);
+        if let Some(crowd) = crowd {
+            self.keep_crowd(key, crowd);
         }
         while let Some(origin) = self.books.stirred.pop() {
             self.stir(&origin, now);
@@ -90,58 +90,61 @@ impl Leases {
         outcome
     }
 
-    #[inline]
-    fn hash(&self, place: PlaceRef<'_>) -> u64 {
-        self.hasher.hash_one(place)
+    #[inline(never)]
+    fn take_crowd(&mut self, key: KeyHash, place: PlaceRef<'_>) -> Option<Box<Crowd>> {
+        let ((_, crowd), _) = self.crowds.find_entry(key.0, is_at(place)).ok()?.remove();
+        Some(crowd)
     }
 
-    fn retire(&mut self, mut flight: Box<Flight>) {
-        flight.retire(&mut self.books);
-        if self.spare.len() < SPARE_FLIGHTS {
-            self.spare.push(flight);
+    #[inline(never)]
+    fn keep_crowd(&mut self, key: KeyHash, crowd: Box<Crowd>) {
+        if !crowd.waiters.is_empty() {
+            (self.crowds).insert_unique(key.0, (key, crowd), |(key, _)| key.0);
+            return;
         }
-        if self.flights.is_empty() && self.flights.capacity() > 4 * SPARE_FLIGHTS {
-            (self.flights, self.books.wakes) = Default::default();
+        crowd.disperse(&mut self.books);
+        if self.crowds.is_empty() {
+            self.crowds.shrink_to(FEW_CROWDS, |(key, _)| key.0);
         }
     }
 
     /// Asks for a look at the first key in the origin's queue, for when it can move.
+    #[inline(never)]
     pub fn stir(&mut self, origin: &SharedOrigin, now: Millis) {
         if let Some((place, due)) = origin.borrow().next_in_queue(now)
-            && let Some((_, flight)) = self.flights.find_mut(self.hash(place.as_ref()), |(_, f)| {
-                f.place() == place.as_ref()
-            })
+            && let place = place.as_ref()
+            && let Some((_, crowd)) = self.crowds.find_mut(KeyHash::of(place).0, is_at(place))
         {
-            flight.wake_by(due, &mut self.books);
+            crowd.wake_by(due, &mut self.books);
         }
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.flights.is_empty()
+    pub fn has_no_waiters(&self) -> bool {
+        self.crowds.is_empty()
     }
 
     pub fn has_waiters(&self, place: PlaceRef<'_>) -> bool {
-        let flight = self
-            .flights
-            .find(self.hash(place), |(_, f)| f.place() == place);
-        flight.is_some_and(|(_, flight)| !flight.waiters.is_empty())
+        (self.crowds.find(KeyHash::of(place).0, is_at(place))).is_some()
     }
 
-    /// The key that must next be given to [`Leases::settle`], and when.
-    pub fn next_wake(&self) -> Option<(Millis, PlaceRef<'_>)> {
-        let (due, slot, hash) = self.books.wakes.first()?;
-        let (_, flight) = self.flights.find(hash, |(_, f)| f.wakes_in(slot))?;
-        Some((due, flight.place()))
+    #[inline]
+    pub fn next_wake(&self) -> Option<(Millis, Wake<'_>)> {
+        let sweep_at = self.books.out.sweep_at();
+        match self.books.next_wake() {
+            Some((due, place)) if due <= sweep_at => Some((due, Wake::Key(place))),
+            _ => (sweep_at < Millis::MAX).then_some((sweep_at, Wake::Sweep)),
+        }
     }
 
     /// Forgets every lease and waiter, and keeps the counts. Their origins must be reset too.
     pub fn clear(&mut self) {
-        let books = &mut self.books;
-        (self.flights, books.wakes, books.holders, books.out) = Default::default();
+        self.crowds = HashTable::new();
+        self.books.clear();
     }
 
     /// GETORLOAD.
+    #[inline]
     pub fn request(
         &mut self,
         turn: &mut Turn<'_>,
@@ -156,23 +159,25 @@ impl Leases {
             Held::Null { .. } => return Decision::Reply(Status::Absent, None),
             held => held.is_value(),
         };
-        let table_full = self.flights.len() >= room.keys;
         let queue_full = || {
             caller
                 .origin
                 .iter()
                 .any(|origin| origin.borrow().queue.len() >= room.origin_queue)
         };
-        self.with_flight(turn.place, turn.now, |flight, books| {
-            if !flight.is_idle() {
+        self.with_crowd((turn.key, turn.place), turn.now, |mut crowd, books| {
+            if let Some(crowd) = &mut crowd {
                 // Those who already wait come first.
-                flight.settle(turn, books);
+                crowd.settle(turn, books);
             }
-            let no_room = table_full && flight.is_idle();
-            match flight.way(turn, caller, None) {
+            let out = books.catch_up(turn);
+            let no_room = books.out.len() >= room.leases && out == 0 && crowd.is_none();
+            match Way::of(turn, out, caller, None) {
                 Way::Clear if !no_room => {
-                    let token = flight.grant(turn, caller, books);
-                    flight.settle(turn, books);
+                    let token = books.grant(turn, caller);
+                    if let Some(crowd) = crowd {
+                        crowd.settle(turn, books);
+                    }
                     Decision::Reply(
                         if stale { Status::Refresh } else { Status::Load },
                         Some(token),
@@ -184,7 +189,9 @@ impl Leases {
                     Decision::Reply(Status::Busy, None)
                 }
                 _ if no_room => Decision::TooManyKeys,
-                Way::BehindOrigin if !flight.is_queued() && queue_full() => Decision::QueueFull,
+                Way::BehindOrigin if !crowd.is_some_and(|c| c.is_queued()) && queue_full() => {
+                    Decision::QueueFull
+                }
                 _ => Decision::Wait,
             }
         })
@@ -192,34 +199,46 @@ impl Leases {
 
     /// Follows [`Decision::Wait`] in the same turn. Ids must rise.
     pub fn enlist(&mut self, turn: &mut Turn<'_>, id: WaiterId, caller: Caller) {
-        self.with_flight(turn.place, turn.now, |flight, books| {
-            flight.waiters.insert(id, caller);
-            flight.settle(turn, books);
-        });
+        let crowd = self.take_crowd(turn.key, turn.place);
+        let mut crowd = crowd.unwrap_or_else(|| Box::new(Crowd::new(turn.place.to_place())));
+        crowd.waiters.insert(id, caller);
+        self.keep_crowd(turn.key, crowd);
+        self.settle(turn);
     }
 
     /// A waiter has gone without an answer.
     pub fn leave(&mut self, place: PlaceRef<'_>, id: WaiterId, now: Millis) {
-        self.with_flight(place, now, |flight, books| {
-            flight.remove_waiter(id, now, books)
+        self.with_crowd((KeyHash::of(place), place), now, |crowd, books| {
+            if let Some(crowd) = crowd {
+                crowd.remove_waiter(id, now, books);
+            }
         });
     }
 
     /// Looks at a key whose wake-up is due, or whose value has changed.
     pub fn settle(&mut self, turn: &mut Turn<'_>) {
-        self.with_flight(turn.place, turn.now, |flight, books| {
-            flight.settle(turn, books)
-        });
+        self.with_crowd(
+            (turn.key, turn.place),
+            turn.now,
+            |crowd, books| match crowd {
+                Some(crowd) => crowd.settle(turn, books),
+                None => _ = books.catch_up(turn),
+            },
+        );
     }
 
     /// This node no longer serves the key.
     pub fn abandon(&mut self, turn: &Turn<'_>) {
-        self.with_flight(turn.place, turn.now, |flight, books| {
-            flight.abandon(turn, books)
+        self.with_crowd((turn.key, turn.place), turn.now, |crowd, books| {
+            if let Some(crowd) = crowd {
+                crowd.answer(0, WaiterId::MAX, Answer::Redirect, books);
+            }
+            books.abandon(turn);
         });
     }
 
     /// FILL, ABSENT, FAIL or CANCEL. Gives their reply. `backoff` is for a fill of too low a version.
+    #[inline]
     pub fn finish(
         &mut self,
         turn: &mut Turn<'_>,
@@ -227,13 +246,18 @@ impl Leases {
         ending: Ending,
         backoff: Millis,
     ) -> bool {
-        self.with_flight(turn.place, turn.now, |flight, books| {
-            flight.catch_up(turn, books);
-            let lowest = match turn.state.loads_of(token) {
-                Some(_) => turn.state.version(),
-                None => flight
-                    .cover(token.generation)
-                    .and_then(|cover| cover.version),
+        self.with_crowd((turn.key, turn.place), turn.now, |mut crowd, books| {
+            let cover = crowd.as_mut().and_then(|crowd| {
+                crowd.catch_up(turn, books);
+                crowd.cover(token.generation)
+            });
+            let (stands, live) = (
+                turn.state.loads_of(token).is_some(),
+                turn.state.is_live(token),
+            );
+            let lowest = match stands {
+                true => turn.state.version(),
+                false => cover.and_then(|cover| cover.version),
             };
             let (effect, verdict) = match ending {
                 Ending::Loaded {
@@ -244,13 +268,11 @@ impl Leases {
                 Ending::Failed { .. } => (ending, Verdict::Failed),
                 Ending::Cancelled => (ending, Verdict::Nothing),
             };
-            let (was_out, live) = (
-                flight.end_lease(token, verdict, turn, books),
-                turn.state.is_live(token),
-            );
+            let was_out = books.end_lease(token, verdict, turn);
             let cancelled = matches!(ending, Ending::Cancelled);
             books.cancelled += u64::from(if live { cancelled } else { was_out });
             books.failed += u64::from(verdict == Verdict::Failed && (live || was_out));
+            let unavailable = Answer::Found(Status::Unavailable);
             let accepted = match effect {
                 Ending::Loaded {
                     null,
@@ -258,88 +280,76 @@ impl Leases {
                     version,
                     room,
                 } => {
-                    let lifetime = Lifetime {
-                        ttl: ttl.unwrap_or(token.lifetime.ttl),
-                        ..token.lifetime
-                    };
-                    let (held, answer) = if null {
-                        let until = lifetime.fresh_until(turn.now, turn.random);
-                        (
-                            turn.state.null(until, turn.now),
-                            Answer::Found(Status::Absent),
-                        )
-                    } else {
-                        (lifetime.value(turn.now, turn.random), Answer::Loaded)
-                    };
-                    pass_on(flight, turn, token, answer, books)
-                        && store(turn, token, held, version, room)
+                    let may_store = turn.state.may_store(token, turn.now);
+                    let (held, answer) = loaded(turn, token, null, ttl);
+                    if let (Some(crowd), Some(cover)) = (&mut crowd, cover)
+                        && (may_store || !stands)
+                    {
+                        crowd.answer(0, cover.last, answer, books);
+                    }
+                    may_store && store(turn, live, held, version, room)
                 }
-                Ending::Failed { backoff } => {
-                    fail(flight, turn, token, was_out, backoff, books);
-                    live && verdict == Verdict::Failed
+                // A live lease's failure reaches every waiter.
+                Ending::Failed { backoff } if live => {
+                    turn.change().marks.backoff_until = (backoff > 0).then_some(turn.now + backoff);
+                    if let Some(crowd) = &mut crowd {
+                        crowd.answer(0, WaiterId::MAX, unavailable, books);
+                    }
+                    verdict == Verdict::Failed
+                }
+                // A cancelled one's reaches those that no other covers.
+                Ending::Failed { .. } => {
+                    if let (Some(crowd), Some(cover)) = (&mut crowd, cover)
+                        && was_out
+                        && turn.state.held == Held::Nothing
+                    {
+                        let first = crowd.first_uncovered(turn, books);
+                        crowd.answer(first, cover.last, unavailable, books);
+                    }
+                    false
                 }
                 Ending::Cancelled => live,
             };
-            if turn.state.is_live(token) {
-                turn.state.end_live_lease();
-                if turn.state.loads_of(token).is_none() {
-                    flight.forget_cover(token.generation);
-                }
+            let ends_here = turn.state.is_live(token);
+            if ends_here {
+                turn.change().end_live_lease();
             }
-            flight.settle(turn, books);
+            if let Some(crowd) = crowd {
+                if ends_here && turn.state.loads_of(token).is_none() {
+                    crowd.forget_cover(token.generation);
+                }
+                crowd.settle(turn, books);
+            }
             accepted
         })
     }
 }
 
-/// Gives what was loaded to the waiters that it covers. Returns whether it may also be stored.
-fn pass_on(
-    flight: &mut Flight,
-    turn: &Turn<'_>,
-    token: &Token,
-    answer: Answer,
-    books: &mut Books,
-) -> bool {
-    let may_store = turn.state.may_store(token, turn.now);
-    let invalidated = turn.state.loads_of(token).is_none();
-    if let Some(cover) = flight
-        .cover(token.generation)
-        .filter(|_| may_store || invalidated)
-    {
-        flight.answer(0, cover.last, answer, books);
+/// What a load's key is to hold, and its waiters to hear.
+#[inline]
+fn loaded(turn: &Turn<'_>, token: &Token, null: bool, ttl: Option<Millis>) -> (Held, Answer) {
+    let lifetime = Lifetime {
+        ttl: ttl.unwrap_or(token.lifetime.ttl),
+        ..token.lifetime
+    };
+    if null {
+        let until = lifetime.fresh_until(turn.now, turn.random);
+        let held = turn.state.null(until, turn.now);
+        (held, Answer::Found(Status::Absent))
+    } else {
+        (lifetime.value(turn.now, turn.random), Answer::Loaded)
     }
-    may_store
 }
 
-fn store(turn: &mut Turn<'_>, token: &Token, held: Held, version: Option<i64>, room: bool) -> bool {
+#[inline]
+fn store(turn: &mut Turn<'_>, live: bool, held: Held, version: Option<i64>, room: bool) -> bool {
     if room {
         turn.state.accept_version(version, turn.now);
-        turn.state.replace(held);
+        turn.change().replace(held);
         turn.filled = held.is_value();
-    } else if !held.is_value() && turn.state.is_live(token) {
+    } else if !held.is_value() && live {
         // The row is gone, so its stale value must go too.
-        turn.state.held = Held::Nothing;
+        turn.change().held = Held::Nothing;
     }
     room
-}
-
-/// A live lease's failure reaches every waiter. A cancelled one's reaches those that no other covers.
-fn fail(
-    flight: &mut Flight,
-    turn: &mut Turn<'_>,
-    token: &Token,
-    was_out: bool,
-    backoff: Millis,
-    books: &mut Books,
-) {
-    let unavailable = Answer::Found(Status::Unavailable);
-    if turn.state.is_live(token) {
-        turn.state.marks.backoff_until = (backoff > 0).then_some(turn.now + backoff);
-        flight.answer(0, WaiterId::MAX, unavailable, books);
-    } else if let Some(cover) = flight
-        .cover(token.generation)
-        .filter(|_| was_out && turn.state.held == Held::Nothing)
-    {
-        flight.answer(flight.first_uncovered(), cover.last, unavailable, books);
-    }
 }

@@ -1,18 +1,18 @@
 //! CACHE: single-flight loading, jittered ttls, and the protection of the database behind them.
 //!
-//! `state`, `token`, `origin`, `agenda`, `books`, `flight` and `leases` decide, without a server. `driver` and
-//! `store` carry their decisions out, and `commands` parse and reply.
+//! `state`, `token`, `turn`, `origin`, `out`, `books`, `crowd` and `leases` decide, without a server.
+//! `driver` and `store` carry their decisions out, and `commands` parse and reply.
 
-mod agenda;
 mod books;
 mod commands;
+mod crowd;
 mod driver;
 pub mod entry;
-mod flight;
 mod leases;
 mod names;
 pub mod options;
 mod origin;
+mod out;
 mod reply;
 mod second_key;
 mod settings;
@@ -21,6 +21,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 pub mod token;
+mod turn;
 
 use crate::host::events::Event;
 use crate::host::filter::Seen;
@@ -42,7 +43,7 @@ pub static FAMILY: Family = Family {
             commands::origins::reset(ctx);
         }
     },
-    holds: |ctx, client| LEASES.get(ctx).books.holders.contains_key(&client),
+    holds: |ctx, client| LEASES.get(ctx).books.out.is_held_by(client),
 };
 
 /// The cache's part of the command filter.
@@ -60,7 +61,7 @@ fn report(ctx: &Ctx, info: &mut Info) {
     info.field("leases_timed_out", books.timed_out);
     info.field("leases_cancelled", books.cancelled);
     info.field("leases_failed", books.failed);
-    info.field("leases_out", books.out);
+    info.field("leases_out", books.out.len() as u64);
     info.counter(&commands::end::FILLS_REFUSED);
     info.field("nulls", entry::nulls());
     info.field("entries", names::count());

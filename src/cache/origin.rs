@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use ahash::{AHashMap, AHashSet};
 
+use super::turn::KeyHash;
 use crate::host::waiters::WaiterId;
 use crate::host::{Millis, Place};
 
@@ -31,22 +32,22 @@ pub enum Verdict {
     Nothing,
 }
 
-/// A lease's place at its origin. Keys are known here by a hash of their names.
+/// A lease's place at its origin.
 pub struct Slot {
     pub origin: SharedOrigin,
-    key: u64,
+    key: KeyHash,
     granted_at: Millis,
     serial: u64,
 }
 
 enum Breaker {
     /// With the keys that have failed since the origin last answered.
-    Closed(AHashSet<u64>),
+    Closed(AHashSet<KeyHash>),
     /// The key that failed the last trial may take the next one only a little later than others,
     /// so that one broken key cannot keep a healthy origin shut.
     Open {
         until: Millis,
-        suspect: Option<(u64, Millis)>,
+        suspect: Option<(KeyHash, Millis)>,
     },
     /// With the serial of the one lease that decides.
     Trial(u64),
@@ -100,7 +101,7 @@ impl Origin {
     }
 
     /// Whether the breaker turns the key away; for `None`, whether it turns every key away.
-    pub fn is_shut(&self, key: Option<u64>, now: Millis) -> bool {
+    pub fn is_shut(&self, key: Option<KeyHash>, now: Millis) -> bool {
         match self.breaker {
             Breaker::Closed(_) => false,
             Breaker::Open {
@@ -166,7 +167,7 @@ impl Origin {
 
 impl Slot {
     /// The origin must have a slot, and must not be shut.
-    pub fn take(shared: &SharedOrigin, key: u64, now: Millis) -> Self {
+    pub fn take(shared: &SharedOrigin, key: KeyHash, now: Millis) -> Self {
         let mut origin = shared.borrow_mut();
         let serial = origin.granted;
         while origin

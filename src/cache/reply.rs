@@ -1,6 +1,6 @@
 //! GETORLOAD's reply, and the count of each status.
 
-use super::books::Status;
+use super::turn::Status;
 use crate::host::Ctx;
 use crate::host::info::{Counter, Info};
 

@@ -1,13 +1,13 @@
 //! CACHE.GETORLOAD and CACHE.GET.
 
 use super::{JITTER_ARG, STALE_ARG, origins};
-use crate::cache::books::{Caller, Status};
 use crate::cache::driver::{self, WAITING};
 use crate::cache::entry::Entry;
 use crate::cache::leases::{Decision, Room};
 use crate::cache::options::{self, Read, STALE};
 use crate::cache::settings::{MAX_LEASES, MAX_ORIGIN_QUEUE};
 use crate::cache::state::Held;
+use crate::cache::turn::{Caller, Status};
 use crate::cache::{reply, second_key, store};
 use crate::cbf;
 use crate::host::command::{Access, Command, Handler, Keys};
@@ -167,7 +167,7 @@ fn request(
     caller: Caller,
 ) -> Result<Decision> {
     let room = Room {
-        keys: MAX_LEASES.get() as usize,
+        leases: MAX_LEASES.get() as usize,
         origin_queue: MAX_ORIGIN_QUEUE.get() as usize,
     };
     let may_wait = read.wait > 0 && ctx.may_block();

@@ -3,10 +3,10 @@
 use rand::Rng;
 
 use super::world::{KEYS, Row, World, place};
-use crate::cache::books::Caller;
 use crate::cache::leases::{Ending, Leases};
 use crate::cache::origin::Limits;
 use crate::cache::state::{Invalidation, Lifetime, State};
+use crate::cache::turn::Caller;
 use crate::host::Millis;
 
 const LAG: Millis = 150;
@@ -52,7 +52,8 @@ fn write(world: &mut World, key: usize, writers: Writers) {
         let lifetime = lifetime(world);
         world.decide(key, row, |leases, turn| {
             if turn.state.accept_version(how.version, now) {
-                turn.state.replace(lifetime.value(now, turn.random));
+                let held = lifetime.value(now, turn.random);
+                turn.change().replace(held);
                 turn.filled = true;
                 leases.settle(turn);
             }
@@ -60,7 +61,7 @@ fn write(world: &mut World, key: usize, writers: Writers) {
     } else if how == Invalidation::default() {
         world.keys[key].state = State::default();
     } else {
-        world.decide(key, 0, |_, turn| turn.state.invalidate(how, now));
+        world.decide(key, 0, |_, turn| turn.change().invalidate(how, now));
     }
 }
 
@@ -153,10 +154,10 @@ fn run(seed: u64, writers: Writers, lag: Millis) -> [u32; 7] {
     assert!(world.waiting.is_empty(), "seed {seed}: a waiter starved");
     let Leases { books, .. } = &world.leases;
     assert!(
-        world.leases.is_empty()
-            && books.holders.is_empty()
-            && books.wakes.first().is_none()
-            && books.out == 0
+        world.leases.has_no_waiters()
+            && world.leases.next_wake().is_none()
+            && !(0..=5).any(|client| books.out.is_held_by(client))
+            && books.out.len() == 0
     );
     assert!(
         world

@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use crate::cache::books::{Answer, Caller, Status, Turn};
 use crate::cache::entry::{decode_change, encode_change};
-use crate::cache::leases::{Decision, Ending, Leases, Room};
+use crate::cache::leases::{Decision, Ending, Leases, Room, Wake};
 use crate::cache::origin::{Limits, SharedOrigin};
 use crate::cache::state::{Held, State};
 use crate::cache::token::Token;
+use crate::cache::turn::{Answer, Caller, Status, Turn};
 use crate::host::waiters::WaiterId;
 use crate::host::{Millis, PlaceRef};
 
 pub const KEYS: usize = 6;
 const NAMES: [u8; KEYS] = [0, 1, 2, 3, 4, 5];
 const ROOM: Room = Room {
-    keys: usize::MAX,
+    leases: usize::MAX,
     origin_queue: usize::MAX,
 };
 
@@ -110,18 +110,14 @@ impl World {
     ) -> R {
         let (mut state, _) = decode_change(&encode_change(&self.keys[key].state, true)).unwrap();
         state.advance(self.now);
-        let (now, random) = (self.now, self.rng.random());
-        let mut turn = Turn {
-            place: place(key),
-            state,
-            foreign: false,
-            now,
-            random,
-            breaker_pause: 300,
-            filled: false,
-        };
-        let held = turn.state.held;
+        let mut turn = Turn::new(place(key), self.now, self.rng.random(), 300);
+        turn.state = state.clone();
         let outcome = decision(&mut self.leases, &mut turn);
+        assert!(
+            turn.changed || turn.state == state,
+            "a change is not stored"
+        );
+        let held = state.held;
         if turn.filled || (turn.state.held != held && matches!(turn.state.held, Held::Null { .. }))
         {
             self.keys[key].value = loaded;
@@ -263,12 +259,14 @@ impl World {
     pub fn run_until(&mut self, end: Millis) {
         for turns in 0.. {
             assert!(turns < 100_000, "the timer spins");
-            let Some((due, place)) = self.leases.next_wake().filter(|(due, _)| *due <= end) else {
+            let Some((due, wake)) = self.leases.next_wake().filter(|(due, _)| *due <= end) else {
                 break;
             };
-            let key = usize::from(place.name[0]);
             self.now = self.now.max(due);
-            self.decide(key, 0, Leases::settle);
+            match wake {
+                Wake::Key(place) => self.decide(usize::from(place.name[0]), 0, Leases::settle),
+                Wake::Sweep => self.leases.books.sweep(self.now),
+            }
         }
         self.now = end;
         assert_eq!(
