@@ -3,7 +3,8 @@
 
 #![no_main]
 
-use cacheguard::cache::entry::{Entry, decode_change, decode_state, encode_change};
+use cacheguard::cache::entry::Entry;
+use cacheguard::cache::format::{decode_change, decode_state, encode_change};
 use cacheguard::cache::state::{Held, Invalidation, Lifetime, State};
 use cacheguard::host::{Millis, codec};
 use cacheguard_fuzz::{START, join, records};
@@ -17,7 +18,7 @@ const LIFETIME: Lifetime = Lifetime {
     stale: 5000,
 };
 
-fn check_stored(state: &State) -> Entry {
+fn check_stored(state: &State) -> Box<Entry> {
     assert_eq!(decode_state(&codec::encode(state)).as_ref(), Ok(state));
     for set_ttl in [false, true] {
         assert_eq!(
@@ -25,7 +26,7 @@ fn check_stored(state: &State) -> Entry {
             Ok((state.clone(), set_ttl))
         );
     }
-    let entry = Entry::new(b"key", state, &[1]);
+    let entry = Entry::of(state, &[1]);
     assert_eq!(entry.state(), *state);
     assert_eq!(entry.value().is_empty(), !state.held.is_value());
     entry

@@ -8,6 +8,7 @@ mod commands;
 mod crowd;
 mod driver;
 pub mod entry;
+pub mod format;
 mod leases;
 mod names;
 pub mod options;

@@ -99,7 +99,7 @@ pub struct Options {
 }
 
 impl Options {
-    #[inline]
+    #[inline(always)]
     pub fn parse<W: AsRef<[u8]> + Copy>(
         args: &mut Args<'_, W>,
         allowed: &[Keyword],

@@ -109,6 +109,9 @@ impl Out {
         let leases = &mut self.shards[shard_of(key)].leases;
         let found = leases.find_entry(key.0, |lease| lease.key == key && wanted(lease));
         let (lease, _) = found.ok()?.remove();
+        if leases.is_empty() && leases.capacity() > SMALL {
+            *leases = HashTable::new();
+        }
         self.holders.remove(lease.client);
         self.len -= 1;
         Some(lease)

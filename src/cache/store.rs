@@ -2,7 +2,8 @@
 
 use std::ffi::CStr;
 
-use super::entry::{APPLY, Entry, with_change};
+use super::entry::Entry;
+use super::format::{APPLY, with_change};
 use super::settings::MAX_LEASES;
 use super::state::{Held, NEVER, State};
 use crate::host::key::{Class, Found};
@@ -152,11 +153,16 @@ pub fn put(
 ) {
     let (name, value) = (key.name().bytes(), value.map(Str::bytes));
     if let Some(entry) = key.value_mut::<Entry>() {
-        entry.set(state, value);
-        entry.set_name(name);
+        let mut successor = entry.set(state, value);
+        successor.as_deref_mut().unwrap_or(entry).set_name(name);
+        if let Some(successor) = successor {
+            key.swap_value(successor);
+        }
     } else {
         let value = value.or_else(|| key.string());
-        key.set_value(Entry::new(name, state, value.unwrap_or_default()));
+        let mut entry = Entry::of(state, value.unwrap_or_default());
+        entry.set_name(name);
+        key.set_value(entry);
     }
     key.expire_at(expires_at);
 }

@@ -69,7 +69,7 @@ fn reserve(ctx: &Ctx, mut args: Args<'_>) -> Result {
         Found::Own(_) => return Err(Error::new("the filter already exists")),
         _ => return Err(Error::wrong_type()),
     }
-    key.set_value(limits::reserve(ctx, name, reservation)?);
+    key.set_value(Box::new(limits::reserve(ctx, name, reservation)?));
     key.commit(&[(Class::Module, c"cbf.reserve")]);
     ctx.reply_ok();
     Ok(())

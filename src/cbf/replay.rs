@@ -79,7 +79,7 @@ fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
             } else {
                 limits::reserve(ctx, name, reservation)?
             };
-            key.set_value(value);
+            key.set_value(Box::new(value));
             key.commit(&[(Class::Module, c"cbf.reserve")]);
         }
         Change::Add { limit, new_layers } => {
@@ -95,7 +95,7 @@ fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
         }
         Change::Begin(header) => {
             args.end()?;
-            key.set_value(Value::without_pages(header)?);
+            key.set_value(Box::new(Value::without_pages(header)?));
             ctx.replicate_verbatim();
             key.commit(&[]);
         }

@@ -23,8 +23,8 @@ impl Stored for Value {
         self.encode(|chunk| out.bytes(chunk));
     }
 
-    fn load(input: &mut Loader, _: i32) -> std::result::Result<Self, Corrupt> {
-        Self::decode(|| input.bytes())
+    fn load(input: &mut Loader, _: i32) -> std::result::Result<Box<Self>, Corrupt> {
+        Self::decode(|| input.bytes()).map(Box::new)
     }
 
     fn rewrite(&self, key: Str<'_>, aof: &mut Aof) {
@@ -45,8 +45,8 @@ impl Stored for Value {
         self.filter.bytes() as usize
     }
 
-    fn copy(&self) -> Option<Self> {
-        Some(self.clone())
+    fn copy(&self) -> Option<Box<Self>> {
+        Some(self.clone().into())
     }
 
     fn free_effort(&self) -> usize {

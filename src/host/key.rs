@@ -20,7 +20,7 @@ pub(super) fn assert_none_open() {
 }
 
 /// What stands at a key, for a family whose own type is `T`.
-pub enum Found<'k, T> {
+pub enum Found<'k, T: ?Sized> {
     Nothing,
     String,
     Own(&'k T),
@@ -115,22 +115,20 @@ impl<'c> Key<'c> {
         self.kind != raw::REDISMODULE_KEYTYPE_EMPTY
     }
 
-    /// Null unless the key holds a `T`.
     #[inline]
-    fn pointer<T: Stored>(&self) -> *mut T {
-        match self.value {
-            (value, kind) if kind == T::kind().raw() => value.cast(),
-            _ => null_mut(),
-        }
+    fn pointer<T: Stored + ?Sized>(&self) -> Option<*mut T> {
+        let (value, kind) = self.value;
+        // SAFETY: a value of the type is a live `T`.
+        (!value.is_null() && kind == T::kind().raw()).then(|| unsafe { T::widen(value) })
     }
 
     #[inline]
-    pub fn find<T: Stored>(&self) -> Found<'_, T> {
+    pub fn find<T: Stored + ?Sized>(&self) -> Found<'_, T> {
         match self.kind {
             raw::REDISMODULE_KEYTYPE_EMPTY => Found::Nothing,
             raw::REDISMODULE_KEYTYPE_STRING => Found::String,
             // SAFETY: a value of the type is a `T`, and changing it takes `&mut self`.
-            _ => unsafe { self.pointer::<T>().as_ref() }.map_or(Found::Other, Found::Own),
+            _ => (self.pointer::<T>()).map_or(Found::Other, |value| Found::Own(unsafe { &*value })),
         }
     }
 
@@ -177,9 +175,9 @@ impl<'c> Deref for KeyMut<'c> {
 
 impl KeyMut<'_> {
     #[inline]
-    pub fn value_mut<T: Stored>(&mut self) -> Option<&mut T> {
+    pub fn value_mut<T: Stored + ?Sized>(&mut self) -> Option<&mut T> {
         // SAFETY: a value of the type is a `T`, and `&mut self` is the only way to it.
-        unsafe { self.pointer::<T>().as_mut() }
+        self.pointer::<T>().map(|value| unsafe { &mut *value })
     }
 
     /// Replaces whatever stands at the key.
@@ -216,14 +214,37 @@ impl KeyMut<'_> {
 
     /// Replaces whatever stands at the key, and its TTL.
     #[inline]
-    pub fn set_value<T: Stored>(&mut self, value: T) {
-        let value = Box::into_raw(Box::new(value)).cast();
+    pub fn set_value<T: Stored + ?Sized>(&mut self, value: Box<T>) {
+        let value = Box::into_raw(value).cast();
         // SAFETY: the key is open for writing; the server gives the box to the type's `free`.
         self.replace(|key| unsafe {
             api!(RedisModule_ModuleTypeSetValue(key, T::kind().raw(), value))
         });
         self.0.kind = raw::REDISMODULE_KEYTYPE_MODULE;
         self.0.value = (value, T::kind().raw());
+    }
+
+    /// Puts another `T` in the place of the key's own, and leaves the key as it is.
+    #[inline]
+    pub fn swap_value<T: Stored + ?Sized>(&mut self, value: Box<T>) {
+        let (old, kind) = (
+            self.pointer::<T>().expect("the key holds one"),
+            self.value.1,
+        );
+        let value = Box::into_raw(value).cast();
+        // SAFETY: the key is open for writing. The server takes the new box and forgets the old one,
+        // of which `&mut self` ends all borrows.
+        unsafe {
+            let swap = api!(RedisModule_ModuleTypeReplaceValue(
+                self.raw,
+                kind,
+                value,
+                null_mut()
+            ));
+            assert_eq!(swap, OK);
+            self.0.value.0 = value;
+            drop(Box::from_raw(old));
+        }
     }
 
     /// Keeps the LFU counter, as SET does. The API's setters reset it, which would make the hottest

@@ -36,6 +36,7 @@ mod reply;
 pub mod slot;
 mod string;
 pub mod syntax;
+pub mod tailed;
 pub mod timer;
 pub mod types;
 pub mod waiters;

@@ -10,28 +10,32 @@ use redis_module::raw;
 use super::call::{Word, with_vector};
 use super::codec::Corrupt;
 use super::panic::contain;
+use super::tailed::Thin;
 use super::{Ctx, Error, PlaceRef, Result, Str};
 
 /// A value that can stand at a key. It may be dropped on a background thread.
-pub trait Stored: Sized + Send + 'static {
+pub trait Stored: Thin + Send + 'static {
     /// Exactly nine characters. TYPE shows it.
     const NAME: &'static CStr;
     /// The format that `save` writes. `load` is never given a later one.
     const VERSION: i32;
+    /// Hears that the value is leaving its key: deleted, replaced, expired, evicted, renamed or moved,
+    /// but not flushed. Runs inside [`super::KeyMut`]'s writers too, and must not touch keys.
+    const UNLINKED: Option<fn(&Self, &Ctx, PlaceRef<'_>)> = None;
 
     /// A `static` that belongs to this type alone.
     fn kind() -> &'static Kind<Self>;
     fn save(&self, out: &mut Saver);
     /// Must check everything: RESTORE passes on a client's bytes.
-    fn load(input: &mut Loader, version: i32) -> std::result::Result<Self, Corrupt>;
+    fn load(input: &mut Loader, version: i32) -> std::result::Result<Box<Self>, Corrupt>;
     /// Emits the commands that rebuild the value. The server adds the key's TTL.
     fn rewrite(&self, key: Str<'_>, aof: &mut Aof);
     /// Feeds all that is stored to DEBUG DIGEST.
     fn digest(&self, add: &mut dyn FnMut(&[u8]));
-    /// Bytes in use, with `size_of::<Self>()`.
+    /// Bytes in use, with its own size.
     fn memory(&self) -> usize;
     /// For COPY, which replicas repeat. `None` refuses it.
-    fn copy(&self) -> Option<Self>;
+    fn copy(&self) -> Option<Box<Self>>;
 
     /// The number of allocations to free. 0, or more than 64, has UNLINK free it in the background.
     fn free_effort(&self) -> usize {
@@ -41,19 +45,15 @@ pub trait Stored: Sized + Send + 'static {
     /// The value has been loaded, restored or copied, and is about to stand at this key. Must not
     /// touch keys.
     fn arriving(&mut self, _: &Ctx, _: PlaceRef<'_>) {}
-
-    /// The value is leaving its key: deleted, replaced, expired, evicted, renamed or moved, but not
-    /// flushed. Runs inside [`super::KeyMut`]'s writers too, and must not touch keys.
-    fn unlinked(&self, _: &Ctx, _: PlaceRef<'_>) {}
 }
 
 /// The server's handle for the type `T`.
-pub struct Kind<T>(
+pub struct Kind<T: ?Sized>(
     AtomicPtr<raw::RedisModuleType>,
-    std::marker::PhantomData<fn() -> T>,
+    std::marker::PhantomData<fn(&T)>,
 );
 
-impl<T: Stored> Kind<T> {
+impl<T: Stored + ?Sized> Kind<T> {
     pub const fn unregistered() -> Self {
         Self(AtomicPtr::new(null_mut()), std::marker::PhantomData)
     }
@@ -65,7 +65,7 @@ impl<T: Stored> Kind<T> {
 }
 
 /// Call it from a family's `start`.
-pub fn register<T: Stored>(ctx: &Ctx) -> Result {
+pub fn register<T: Stored + ?Sized>(ctx: &Ctx) -> Result {
     let mut methods = raw::RedisModuleTypeMethods {
         version: 4,
         rdb_load: Some(load::<T>),
@@ -75,7 +75,7 @@ pub fn register<T: Stored>(ctx: &Ctx) -> Result {
         digest: Some(digest::<T>),
         free: Some(free::<T>),
         free_effort: Some(free_effort::<T>),
-        unlink2: Some(unlink::<T>),
+        unlink2: T::UNLINKED.and(Some(unlink::<T>)),
         copy2: Some(copy::<T>),
         // SAFETY: the other fields are integers and optional callbacks.
         ..unsafe { std::mem::zeroed() }
@@ -168,17 +168,20 @@ impl Aof {
 ///
 /// # Safety
 /// `value` is a boxed `T` that the server holds.
-unsafe fn on_value<T, R>(value: *const c_void, body: impl FnOnce(&T) -> R) -> Option<R> {
+unsafe fn on_value<T: Thin + ?Sized, R>(
+    value: *const c_void,
+    body: impl FnOnce(&T) -> R,
+) -> Option<R> {
     // SAFETY: as the caller promises.
-    contain(|| body(unsafe { &*value.cast() }))
+    contain(|| body(unsafe { &*T::widen(value.cast_mut()) }))
 }
 
 /// Gives the server a value for the key `name`, which is null when another module decodes one.
 ///
 /// # Safety
 /// If `name` is not null, it is live and the server's lock is held.
-unsafe fn deliver<T: Stored>(
-    value: Option<T>,
+unsafe fn deliver<T: Stored + ?Sized>(
+    value: Option<Box<T>>,
     db: c_int,
     name: *const raw::RedisModuleString,
 ) -> *mut c_void {
@@ -192,10 +195,13 @@ unsafe fn deliver<T: Stored>(
             Ctx::enter_detached(|ctx| value.arriving(ctx, PlaceRef { db, name }));
         }
     }
-    Box::into_raw(Box::new(value)).cast()
+    Box::into_raw(value).cast()
 }
 
-unsafe extern "C" fn load<T: Stored>(io: *mut raw::RedisModuleIO, version: c_int) -> *mut c_void {
+unsafe extern "C" fn load<T: Stored + ?Sized>(
+    io: *mut raw::RedisModuleIO,
+    version: c_int,
+) -> *mut c_void {
     if !(1..=T::VERSION).contains(&version) {
         return null_mut();
     }
@@ -210,12 +216,12 @@ unsafe extern "C" fn load<T: Stored>(io: *mut raw::RedisModuleIO, version: c_int
     }
 }
 
-unsafe extern "C" fn save<T: Stored>(io: *mut raw::RedisModuleIO, value: *mut c_void) {
+unsafe extern "C" fn save<T: Stored + ?Sized>(io: *mut raw::RedisModuleIO, value: *mut c_void) {
     // SAFETY: the server passes a value of this type.
     unsafe { on_value(value, |value: &T| value.save(&mut Saver(io))) };
 }
 
-unsafe extern "C" fn rewrite<T: Stored>(
+unsafe extern "C" fn rewrite<T: Stored + ?Sized>(
     io: *mut raw::RedisModuleIO,
     key: *mut raw::RedisModuleString,
     value: *mut c_void,
@@ -230,7 +236,10 @@ unsafe extern "C" fn rewrite<T: Stored>(
     }
 }
 
-unsafe extern "C" fn digest<T: Stored>(digest: *mut raw::RedisModuleDigest, value: *mut c_void) {
+unsafe extern "C" fn digest<T: Stored + ?Sized>(
+    digest: *mut raw::RedisModuleDigest,
+    value: *mut c_void,
+) {
     // SAFETY: the server passes a value of this type, and a digest that is open during the call.
     unsafe {
         let mut add = |bytes: &[u8]| {
@@ -245,12 +254,12 @@ unsafe extern "C" fn digest<T: Stored>(digest: *mut raw::RedisModuleDigest, valu
     }
 }
 
-unsafe extern "C" fn memory<T: Stored>(value: *const c_void) -> usize {
+unsafe extern "C" fn memory<T: Stored + ?Sized>(value: *const c_void) -> usize {
     // SAFETY: the server passes a value of this type.
     unsafe { on_value(value, T::memory) }.unwrap_or(0)
 }
 
-unsafe extern "C" fn free_effort<T: Stored>(
+unsafe extern "C" fn free_effort<T: Stored + ?Sized>(
     _: *mut raw::RedisModuleString,
     value: *const c_void,
 ) -> usize {
@@ -258,26 +267,29 @@ unsafe extern "C" fn free_effort<T: Stored>(
     unsafe { on_value(value, T::free_effort) }.unwrap_or(1)
 }
 
-unsafe extern "C" fn free<T: Stored>(value: *mut c_void) {
+unsafe extern "C" fn free<T: Stored + ?Sized>(value: *mut c_void) {
     // The server also frees the null that a failed `load` returned.
     if !value.is_null() {
         // SAFETY: the server gives back a box that it was given, once.
-        contain(|| drop(unsafe { Box::from_raw(value.cast::<T>()) }));
+        contain(|| drop(unsafe { Box::from_raw(T::widen(value)) }));
     }
 }
 
-unsafe extern "C" fn unlink<T: Stored>(key: *mut raw::RedisModuleKeyOptCtx, value: *const c_void) {
+unsafe extern "C" fn unlink<T: Stored + ?Sized>(
+    key: *mut raw::RedisModuleKeyOptCtx,
+    value: *const c_void,
+) {
     // SAFETY: the server holds its lock, and passes a value of this type and its key.
     unsafe {
         Ctx::enter_detached(|ctx| {
             let db = api!(RedisModule_GetDbIdFromOptCtx(key));
             let name = Str::from_raw(api!(RedisModule_GetKeyNameFromOptCtx(key))).bytes();
-            (*value.cast::<T>()).unlinked(ctx, PlaceRef { db, name });
+            T::UNLINKED.map(|hear| hear(&*T::widen(value.cast_mut()), ctx, PlaceRef { db, name }))
         });
     }
 }
 
-unsafe extern "C" fn copy<T: Stored>(
+unsafe extern "C" fn copy<T: Stored + ?Sized>(
     keys: *mut raw::RedisModuleKeyOptCtx,
     value: *const c_void,
 ) -> *mut c_void {

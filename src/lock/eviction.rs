@@ -121,7 +121,7 @@ pub fn write_back_if(ctx: &Ctx, name: Str<'_>, served: impl FnOnce() -> bool) {
     );
     if room && !lock.holders.is_empty() {
         Change::Pin.apply(&mut lock);
-        key.set_value(lock);
+        key.set_value(Box::new(lock));
         drop(key);
         let served = served();
         key = ctx.write(name);

@@ -127,7 +127,7 @@ impl Life {
 #[inline(always)]
 fn store(mut key: KeyMut, new: Lock, life: Life, events: &mut Events) {
     if !new.holders.is_empty() {
-        key.set_value(new);
+        key.set_value(Box::new(new));
     }
     match life {
         Life::Until(latest) => key.expire_at(Some(latest)),

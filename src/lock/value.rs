@@ -40,6 +40,7 @@ pub fn replicate(ctx: &Ctx, name: Str<'_>, change: Change<'_>) {
 impl Stored for Lock {
     const NAME: &'static CStr = c"cg-locked";
     const VERSION: i32 = format::VERSION as i32;
+    const UNLINKED: Option<fn(&Self, &Ctx, PlaceRef<'_>)> = Some(unlinked);
 
     fn kind() -> &'static Kind<Self> {
         static KIND: Kind<Lock> = Kind::unregistered();
@@ -50,12 +51,12 @@ impl Stored for Lock {
         out.bytes(&format::encode(self));
     }
 
-    fn load(input: &mut Loader, _version: i32) -> std::result::Result<Self, Corrupt> {
+    fn load(input: &mut Loader, _version: i32) -> std::result::Result<Box<Self>, Corrupt> {
         let lock = format::decode(&input.bytes()?)?;
         for (_, hold) in lock.holders.iter() {
             FENCES.observe(hold.fence);
         }
-        Ok(lock)
+        Ok(lock.into())
     }
 
     fn rewrite(&self, key: Str<'_>, aof: &mut Aof) {
@@ -73,10 +74,10 @@ impl Stored for Lock {
     }
 
     /// The copy has the same holders, but no connection has acquired it.
-    fn copy(&self) -> Option<Self> {
+    fn copy(&self) -> Option<Box<Self>> {
         let mut copy = Self::default();
         Change::all_of(self).for_each(|change| change.apply(&mut copy));
-        Some(copy)
+        Some(copy.into())
     }
 
     fn arriving(&mut self, ctx: &Ctx, place: PlaceRef<'_>) {
@@ -86,17 +87,17 @@ impl Stored for Lock {
     fn free_effort(&self) -> usize {
         self.holders.len().max(1)
     }
+}
 
-    fn unlinked(&self, ctx: &Ctx, place: PlaceRef<'_>) {
-        // Only a transaction empties a lock, and it serves the queue itself.
-        let Some((_, latest)) = self.holders.deadlines() else {
-            return;
-        };
-        let held = latest >= ctx.now();
-        if !held {
-            stats::EXPIRED.add(self.holders.len() as u64);
-        }
-        eviction::note_unlinked(ctx, place, held.then_some(self));
-        queues::wake(ctx, place);
+fn unlinked(lock: &Lock, ctx: &Ctx, place: PlaceRef<'_>) {
+    // Only a transaction empties a lock, and it serves the queue itlock.
+    let Some((_, latest)) = lock.holders.deadlines() else {
+        return;
+    };
+    let held = latest >= ctx.now();
+    if !held {
+        stats::EXPIRED.add(lock.holders.len() as u64);
     }
+    eviction::note_unlinked(ctx, place, held.then_some(lock));
+    queues::wake(ctx, place);
 }

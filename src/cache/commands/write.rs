@@ -1,7 +1,8 @@
 //! The writers' commands: CACHE.SET, EXPIRE and INVALIDATE, and CACHE.APPLY, which replicates entries.
 
 use super::{JITTER_ARG, STALE_ARG, VERSION_ARG};
-use crate::cache::entry::{Entry, decode_change};
+use crate::cache::entry::Entry;
+use crate::cache::format::decode_change;
 use crate::cache::options::{AGAIN, GRACE, JITTER, NX, Options, STALE, VERSION, XX};
 use crate::cache::state::{Held, Invalidation, State};
 use crate::cache::{driver, store};

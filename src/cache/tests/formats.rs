@@ -2,7 +2,7 @@
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use crate::cache::entry::{decode_change, encode_change};
+use crate::cache::format::{decode_change, encode_change};
 use crate::cache::state::{Invalidation, LATE_FILL, Lifetime, State};
 use crate::cache::token::{LAST_DEADLINE, Token};
 use crate::host::args::MAX_DURATION;

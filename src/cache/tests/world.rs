@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use crate::cache::entry::{decode_change, encode_change};
+use crate::cache::format::{decode_change, encode_change};
 use crate::cache::leases::{Decision, Ending, Leases, Room, Wake};
 use crate::cache::origin::{Limits, SharedOrigin};
 use crate::cache::state::{Held, State};

@@ -1,49 +1,45 @@
-//! Old readers: a plain GET of an entry becomes CACHE.GET.
-//!
-//! The command filter has no database, so it asks an index of the names of all entries. Each entry
-//! holds a 56-bit keyed hash of its name there for as long as it exists. The index is only a hint:
-//! CACHE.GET answers any other key as GET does.
+//! The names of entries that may stay, in any number.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::HashTable;
-use lazy_static::lazy_static;
 use parking_lot::Mutex;
 
-use super::settings::GET_FILTER;
-use crate::host::filter::Seen;
+use super::Hash;
 
-/// Six bytes of the hash. A seventh picks the shard.
+/// Six bytes of the hash. The seventh picks the shard.
 type Tag = [u8; 6];
 
 /// In shards, so that no table is large enough for its growth to stall the server.
 static SHARDS: [Shard; 256] = [const { Shard::new() }; 256];
-static COUNT: AtomicU64 = AtomicU64::new(0);
 
-lazy_static! {
-    static ref HASHER: ahash::RandomState = ahash::RandomState::new();
+#[inline]
+fn find(hash: Hash) -> (&'static Shard, Tag) {
+    let [tag @ .., shard, _] = hash.to_le_bytes();
+    (&SHARDS[usize::from(shard)], tag)
 }
 
-/// An entry's place in the index.
-pub struct Name(Hash);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Hash {
-    shard: u8,
-    tag: Tag,
+#[inline]
+pub fn has(hash: Hash) -> bool {
+    let (shard, tag) = find(hash);
+    shard.has(tag)
 }
 
-impl Hash {
-    #[inline]
-    fn of(name: &[u8]) -> Self {
-        let [tag @ .., shard, _] = HASHER.hash_one(name).to_le_bytes();
-        Self { shard, tag }
-    }
+#[inline(never)]
+pub fn add(hash: Hash) {
+    let (shard, tag) = find(hash);
+    shard.add(tag);
+}
 
-    #[inline]
-    fn shard(self) -> &'static Shard {
-        &SHARDS[usize::from(self.shard)]
-    }
+#[inline(never)]
+pub fn remove(hash: Hash) {
+    let (shard, tag) = find(hash);
+    shard.remove(tag);
+}
+
+/// The number in each shard.
+pub fn counts() -> impl Iterator<Item = usize> {
+    SHARDS.iter().map(|shard| shard.tags.lock().table.len())
 }
 
 /// The table uses the lowest and the highest bits.
@@ -125,73 +121,6 @@ impl Shard {
                 .iter()
                 .zip(summary)
                 .for_each(|(word, bits)| word.store(bits, Relaxed));
-        }
-    }
-}
-
-impl Name {
-    pub fn index(name: &[u8]) -> Self {
-        let hash = Hash::of(name);
-        hash.shard().add(hash.tag);
-        COUNT.fetch_add(1, Relaxed);
-        Self(hash)
-    }
-
-    pub fn is(&self, name: &[u8]) -> bool {
-        self.0 == Hash::of(name)
-    }
-}
-
-impl Drop for Name {
-    fn drop(&mut self) {
-        self.0.shard().remove(self.0.tag);
-        COUNT.fetch_sub(1, Relaxed);
-    }
-}
-
-#[inline]
-fn is_indexed(name: &[u8]) -> bool {
-    let hash = Hash::of(name);
-    hash.shard().has(hash.tag)
-}
-
-/// The number of entries on this node.
-pub fn count() -> u64 {
-    COUNT.load(Relaxed)
-}
-
-#[inline]
-pub fn redirect_get(command: &mut Seen<'_>) {
-    if count() > 0
-        && command.is("get")
-        && GET_FILTER.is_on()
-        && command.word(1).is_some_and(is_indexed)
-        // With a second argument, GET must stay the error that it is.
-        && command.words() == 2
-    {
-        command.rename("CACHE.GET");
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use rand::{Rng, SeedableRng, rngs::SmallRng};
-
-    use super::{Name, is_indexed};
-
-    #[test]
-    fn a_name_is_indexed_for_as_long_as_an_entry_has_it() {
-        let mut rng = SmallRng::seed_from_u64(1);
-        let mut entries: Vec<Vec<Name>> = (0..20_000).map(|_| Vec::new()).collect();
-        for step in 0..400_000 {
-            let number = rng.random_range(0..entries.len());
-            let name = number.to_le_bytes();
-            assert_eq!(is_indexed(&name), !entries[number].is_empty());
-            if rng.random_ratio(if step < 100_000 { 3 } else { 1 }, 5) {
-                entries[number].push(Name::index(&name));
-            } else {
-                entries[number].pop();
-            }
         }
     }
 }
