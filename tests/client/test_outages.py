@@ -35,6 +35,20 @@ def test_direct_loads_are_bounded(api, server, submit):
     assert cache.get_or_load("a", lambda: 2) == cache.get_or_load("a", never) == 2
 
 
+def test_a_loader_that_meets_an_outage_of_its_own_runs_once(api, server):
+    cache, calls = api.cache(api.client(server), direct_loads=1), []
+
+    def loader(*_):
+        calls.append(1)
+        raise RedisDown("another Redis")
+
+    with pytest.raises(RedisDown, match="another Redis"):
+        cache.get_or_load("a", loader)
+    with pytest.raises(RedisDown, match="another Redis"):
+        cache.get_or_load_many(["b"], loader)
+    assert len(calls) == 2
+
+
 def test_a_loaded_value_is_returned_though_it_cannot_be_stored(api, server):
     assert api.cache(api.client(server)).get_or_load("k", lambda: server.kill() or 1) == 1
 

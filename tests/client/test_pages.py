@@ -26,6 +26,13 @@ def test_one_query_loads_what_is_missing(api, target):
     assert cache.get_or_load_many([], never) == {}
 
 
+def test_a_stored_none_is_left_out_as_a_loaded_one_is(api, server):
+    cache = api.cache(api.client(server))
+    cache.set("p:1", None)
+    cache.set("p:2", 0)
+    assert cache.get_or_load_many([1, 2], never, key=KEY) == {2: 0}
+
+
 def test_it_fills_its_own_keys_before_it_waits(api, target, submit):
     cache, node = api.cache(api.client(target)), owner(target, "p:1")
     token = take_lease(node, "p:1")

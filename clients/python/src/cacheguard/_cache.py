@@ -91,9 +91,9 @@ class CacheCore:
         except RedisDown as outage:
             await self._loading.directly(list(items), load, outage, found)
         return {
-            id_: self._codec.loads(data)
+            id_: value
             for id_, name in names.items()
-            if (data := found[name]) is not None
+            if (data := found[name]) is not None and (value := self._codec.loads(data)) is not None
         }
 
     async def set(

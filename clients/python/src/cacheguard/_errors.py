@@ -23,3 +23,6 @@ class LockLost(CacheGuardError):
 
 class RedisDown(CacheGuardError):
     """Redis cannot be reached, or is failing over. redis-py's error is the `__cause__`."""
+
+    # It came out of a loader, which has therefore had its turn.
+    _from_loader = False

@@ -51,7 +51,7 @@ class Loading:
     ) -> None:
         """Loads the rest without Redis, if the limit allows."""
         keys = [key for key in keys if key not in found]
-        if not self._direct_loads.acquire(blocking=False):
+        if outage._from_loader or not self._direct_loads.acquire(blocking=False):
             raise outage
         try:
             rows = await loader(keys)
@@ -110,7 +110,9 @@ class Loading:
                 else:
                     version = option("VERSION", policy.version(row) if policy.version else None)
                     endings.append(("CACHE.FILL", key, token, data, *version))
-        except Exception:
+        except Exception as error:
+            if isinstance(error, RedisDown):
+                error._from_loader = True
             await self._end([("CACHE.FAIL", *lease, *policy.fail_args) for lease in tokens.items()])
             raise
         except BaseException:
