@@ -5,19 +5,23 @@ the last of those, it loses the position with them, and they are sent again. Tha
 because a key refuses a version lower than it has seen.
 """
 
+import re
 from contextlib import closing
 from typing import Any
 
 from pymysqlreplication import BinLogStreamReader
-from pymysqlreplication.event import HeartbeatLogEvent, XidEvent
+from pymysqlreplication.event import HeartbeatLogEvent, QueryEvent, XidEvent
 from pymysqlreplication.row_event import DeleteRowsEvent, UpdateRowsEvent, WriteRowsEvent
 
-from .caching import cache, guard, key, redis
+from .caching import KEY, cache, guard, key, redis
 from .database import ADDRESS, Product
 from .worker import keep_running
 
 POSITION = "binlog:position"
 BEGINNING = "binlog.000001 4"
+ROW_EVENTS = (WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent)
+# The binlog has the text of such a statement, and none of the rows that it takes away.
+WHOLE_TABLE = re.compile(r"\b(TRUNCATE|DROP|RENAME|ALTER)\b.*\bproducts\b", re.I | re.S)
 
 
 def invalidate(event: Any) -> None:
@@ -45,6 +49,11 @@ def vanished(row: Product) -> None:
     cache.invalidate(key(row["id"]), version=row["version"] + 1)
 
 
+def forget_products() -> None:
+    for name in redis.scan_iter(KEY.format(product_id="*"), count=1000):
+        cache.invalidate(name)
+
+
 def follow() -> None:
     position = str(redis.get(POSITION) or BEGINNING)
     file, offset = position.split()
@@ -58,13 +67,16 @@ def follow() -> None:
         slave_heartbeat=1,
         only_schemas=["shop"],
         only_tables=["products"],
-        only_events=[WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent, XidEvent, HeartbeatLogEvent],
+        only_events=[*ROW_EVENTS, QueryEvent, XidEvent, HeartbeatLogEvent],
         enable_logging=False,
     )
     with closing(stream):
         for event in stream:
-            if not isinstance(event, (XidEvent, HeartbeatLogEvent)):
+            if isinstance(event, ROW_EVENTS):
                 invalidate(event)
+            elif isinstance(event, QueryEvent):
+                if WHOLE_TABLE.search(event.query):
+                    forget_products()
             elif (redis.get(POSITION) or BEGINNING) != position:
                 return  # Redis has gone back in time. Start again from where it is.
             elif isinstance(event, XidEvent):

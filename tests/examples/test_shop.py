@@ -230,6 +230,15 @@ def test_the_binlog_follows_a_row_to_a_new_id(shop):
         wait_until(lambda: shop.product(8000) and not shop.product(545))
 
 
+def test_the_binlog_covers_a_truncated_table():
+    with Shop() as shop:
+        shop.open()
+        assert shop.product(1)
+        with shop.part("binlog"):
+            shop.sql("truncate table `products`")
+            wait_until(lambda: not shop.product(1))
+
+
 def test_the_binlog_worker_waits_for_redis(shop):
     assert shop.product(550)
     with shop.part("binlog", stderr=subprocess.PIPE) as worker:
