@@ -1,6 +1,7 @@
 //! The records that all keys share, and the granting and ending of a lease in them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 
 use super::origin::{SharedOrigin, Slot, Verdict};
 use super::out::{Lease, Out};
@@ -48,8 +49,8 @@ pub struct Books {
     /// Origins whose queues may be able to move.
     pub stirred: Vec<SharedOrigin>,
     pub out: Out,
-    /// The slots of the leases at origins, by deadline, generation and number.
-    slots: BTreeMap<(Millis, u64, u32), (Place, Slot)>,
+    /// The slots of the leases at origins, by deadline and then as they were granted.
+    slots: BTreeMap<(Millis, NonZeroU64), (Place, Slot)>,
     /// When each key that has waiters next needs a look.
     pub wakes: BTreeSet<(Millis, Place)>,
     pub granted: u64,
@@ -64,7 +65,7 @@ impl Books {
     #[inline]
     pub fn next_wake(&self) -> Option<(Millis, &Place)> {
         let slot = self.slots.first_key_value();
-        let slot = slot.map(|(&(deadline, ..), (place, _))| (deadline, place));
+        let slot = slot.map(|(&(deadline, _), (place, _))| (deadline, place));
         match self.wakes.first() {
             Some((due, place)) if slot.is_none_or(|(deadline, _)| *due < deadline) => {
                 Some((*due, place))
@@ -83,32 +84,38 @@ impl Books {
     pub fn grant(&mut self, turn: &mut Turn<'_>, caller: &Caller) -> Token {
         let (deadline, random) = (turn.now + caller.lease, turn.random);
         let token = turn.change().grant(deadline, caller.lifetime, random);
+        let slot = (caller.origin.as_ref()).map(|origin| self.take_slot(origin, deadline, turn));
         self.out.insert(Lease {
             key: turn.key,
             generation: token.generation,
             number: token.number,
             deadline,
             client: caller.client,
-            at_origin: caller.origin.is_some(),
+            slot,
         });
-        if let Some(origin) = &caller.origin {
-            self.take_slot(origin, (deadline, token.generation, token.number), turn);
-        }
         self.granted += 1;
         token
     }
 
     #[inline(never)]
-    fn take_slot(&mut self, origin: &SharedOrigin, lease: (Millis, u64, u32), turn: &Turn<'_>) {
+    fn take_slot(
+        &mut self,
+        origin: &SharedOrigin,
+        deadline: Millis,
+        turn: &Turn<'_>,
+    ) -> NonZeroU64 {
+        let serial = NonZeroU64::MIN.saturating_add(self.granted);
         let slot = Slot::take(origin, turn.key, turn.now);
-        self.slots.insert(lease, (turn.place.to_place(), slot));
+        self.slots
+            .insert((deadline, serial), (turn.place.to_place(), slot));
         // A trial load shuts the origin for those in its queue.
         self.stirred.push(origin.clone());
+        serial
     }
 
     #[inline(never)]
-    fn give_slot_back(&mut self, lease: (Millis, u64, u32), verdict: Verdict, turn: &Turn<'_>) {
-        if let Some((_, slot)) = self.slots.remove(&lease) {
+    fn give_slot_back(&mut self, id: (Millis, NonZeroU64), verdict: Verdict, turn: &Turn<'_>) {
+        if let Some((_, slot)) = self.slots.remove(&id) {
             slot.give_back(verdict, turn.breaker_pause, turn.now);
             self.stirred.push(slot.origin);
         }
@@ -123,9 +130,8 @@ impl Books {
         turn: &Turn<'_>,
     ) -> Option<Millis> {
         let lease = self.out.take(turn.key, wanted)?;
-        if lease.at_origin {
-            let id = (lease.deadline, lease.generation, lease.number);
-            self.give_slot_back(id, verdict(&lease), turn);
+        if let Some(serial) = lease.slot {
+            self.give_slot_back((lease.deadline, serial), verdict(&lease), turn);
         }
         Some(lease.deadline)
     }

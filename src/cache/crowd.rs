@@ -86,7 +86,7 @@ impl Crowd {
                 number,
                 deadline,
                 client: NOBODY,
-                at_origin: false,
+                slot: None,
             });
         }
     }

@@ -4,6 +4,8 @@
 //! its own. Whoever depends on its deadline, a waiter or an origin, asks for a wake-up. The rest are
 //! swept up a shard at a time: on time while they are few, and at a bounded cost when they are many.
 
+use std::num::NonZeroU64;
+
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
@@ -27,8 +29,8 @@ pub struct Lease {
     pub number: u32,
     pub deadline: Millis,
     pub client: ClientId,
-    /// It has a slot at an origin, whose wake-up ends it. Sweeps leave it alone.
-    pub at_origin: bool,
+    /// Names its slot at an origin, whose wake-up ends it. Sweeps leave such a lease alone.
+    pub slot: Option<NonZeroU64>,
 }
 
 struct Shard {
@@ -130,7 +132,7 @@ impl Out {
         let before = shard.leases.len();
         shard.earliest = Millis::MAX;
         shard.leases.retain(|lease| {
-            let stays = now < lease.deadline || lease.at_origin;
+            let stays = now < lease.deadline || lease.slot.is_some();
             if stays {
                 shard.earliest = shard.earliest.min(lease.deadline.max(now + 1));
             } else {

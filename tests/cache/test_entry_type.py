@@ -63,6 +63,22 @@ def test_a_load_does_not_follow_its_entry_to_another_name(cache, command):
     cache.lease("other", "WAIT 5000")
 
 
+def test_a_value_stays_whole_as_its_length_and_its_marks_change(cache, server):
+    replica, draw = server.replica(), random.Random(1)
+    for length in [0, 0, 1, 8, 9, 231, 232, 232, 233, 233, 255, 256, 5000, 232, 100, 100, 0]:
+        value, refreshed = draw.randbytes(length), draw.randbytes(draw.choice([length, 7, 300]))
+        cache("CACHE.SET k", value, "EX 600 STALE 600000")
+        assert cache("GET k") == value
+        cache("CACHE.INVALIDATE k GRACE 600000")
+        _, old, token = cache.read("k", "STALE 600000")
+        assert (old, cache.read("k"), cache("GET k")) == (value, stale(value), None)
+        assert cache("CACHE.FILL k", token, refreshed) == 1
+        replica.catch_up(server)
+        assert cache("GET k") == replica.call("GET", "k") == refreshed
+    assert cache("DEBUG DIGEST") == replica.call("DEBUG", "DIGEST")
+    assert cache.stat("entries") == 1
+
+
 def test_the_digest_tells_entries_apart(cache, entries):
     cache("CACHE.SET other w EX 600 STALE 1000 VERSION 7")
     assert len(set(cache("DEBUG DIGEST-VALUE other", *entries))) == len(entries) + 1

@@ -58,6 +58,23 @@ def test_a_take_over_happens_in_the_waiters_database(cache, server):
     assert cache("CACHE.FILL k", token, "v") == 1
 
 
+def test_many_leases_that_nobody_waits_for_all_run_out(cache):
+    cache.pipeline(getorload(f"k{n}", "LEASE", 1 + n % 300) for n in range(20_000))
+    cache.lease("lasting", "LEASE 600000")
+    cache.wait_stat("leases_timed_out", 20_000)
+    assert cache.stat("leases_out") == 1
+
+
+def test_copies_of_one_entry_each_give_their_slot_back(cache):
+    cache.lease("k", "LEASE 1")
+    cache.let_pass(1)
+    dump, keys = cache("DUMP k"), ["a", "b", "c"]
+    cache.pipeline(["RESTORE", key, 0, dump] for key in keys)
+    cache.atomically(*(getorload(key, "LEASE 50 ORIGIN db") for key in keys))
+    cache.wait_stat("leases_timed_out", 4)
+    assert (cache.origin("loads_out"), cache.origin("failures")) == (0, 3)
+
+
 @pytest.fixture
 def late(cache):
     """A token whose lease has run out."""

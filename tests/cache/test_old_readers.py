@@ -3,7 +3,7 @@
 import pytest
 from redis import ResponseError
 
-from tests.cache.helpers import ENTRY, Cache, hit
+from tests.cache.helpers import ENTRY, Cache, getorload, hit
 
 SEEN = {"fresh": b"v", "plain": b"v"} | dict.fromkeys(["stale", "loading", "null", "failed"])
 
@@ -29,6 +29,15 @@ def test_get_answers_the_fresh_value_or_nil(cache):
     assert cache.atomically(*(f"GET {key}" for key in SEEN)) == list(SEEN.values())
     for key, value in SEEN.items():
         assert cache("EVAL_RO", b"return redis.call('GET', KEYS[1])", 1, key) == value
+
+
+def test_get_answers_nil_for_each_of_very_many_loads(cache):
+    keys, others = [f"k{n}" for n in range(10_000)], cache.stat("entries")
+    cache.pipeline(getorload(key) for key in keys)
+    assert cache.pipeline(f"GET {key}" for key in keys * 2) == [None] * 2 * len(keys)
+    assert cache.stat("entries") == others + len(keys)
+    cache("FLUSHALL ASYNC")
+    cache.wait_stat("entries", 0)
 
 
 def test_mget_answers_nil(cache):
