@@ -77,7 +77,7 @@ def endings(bench: Bench) -> None:
 def nulls(bench: Bench) -> None:
     """A read of a cached null."""
     ours, theirs = (Forms(bench, bench.server(), key_names(3000), value=b"") for _ in range(2))
-    ours.load("CACHE.ABSENT", *TTL).round(bench.wire(ours.server), DEPTH)
+    ours.load("CACHE.ABSENT", *TTL).run(bench.wire(ours.server), DEPTH, int)
     bench.prepare(theirs.server, theirs.stored())
     read = ours.command("CACHE.GETORLOAD", *TTL, expect=[b"absent", None, None])
     against_lua(bench, "Cached null", read, theirs.lua_hit())

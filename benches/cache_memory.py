@@ -17,9 +17,9 @@ def bytes_per_key(
         forms = Forms(bench, server, keys, b"v" * size)
         contender = form(forms)
         before = server.info("memory")["used_memory"]
-        contender.round(wire, DEPTH)
+        contender.run(wire, DEPTH, int)
         # Lookups finish any rehashing, during which a table is there twice.
-        forms.command("EXISTS", expect=1).round(wire, DEPTH)
+        forms.command("EXISTS", expect=1).run(wire, DEPTH, int)
         used = server.info("memory")["used_memory"] - before
     return Figure(contender.name, used / len(keys), "bytes")
 

@@ -7,6 +7,8 @@ import random
 import time
 from dataclasses import replace
 
+from tests.support import Server
+
 from .cache_forms import STALE, STORE, TTL, Forms, key_name, key_names
 from .harness import DEPTH, Bench, Command, Commands, Target, Wire, at_most, cheapest, job
 
@@ -122,21 +124,26 @@ def finish_rehashing(wire: Wire) -> None:
     wire.call("CONFIG", "SET", "hz", 10)
 
 
-@job
-def many_keys(bench: Bench) -> None:
-    """Five million keys."""
-    paddings = b"more", b"and more"
-    plain, entries = (Scattered(bench, bench.server(), paddings=paddings) for _ in range(2))
-    starts = range(0, MANY_KEYS, 10_000)
-    wires = []
-    for forms, options in (plain, ()), (entries, STALE):
-        function = bench.lua(forms.server, POPULATE)
-        wires.append(bench.wire(forms.server))
+def populate(bench: Bench, *wanted: tuple[Server, Command]) -> list[Forms]:
+    """Gives each server five million values, written with its options."""
+    starts, all_forms, wires = range(0, MANY_KEYS, 10_000), list[Forms](), []
+    for server, options in wanted:
+        forms = Scattered(bench, server, paddings=(b"more", b"and more"))
+        function, wire = bench.lua(server, POPULATE), bench.wire(server)
         for start in starts:
-            wires[-1].send(("FCALL", function, 0, start, forms.value, *TTL, *options))
+            wire.send(("FCALL", function, 0, start, forms.value, *TTL, *options))
+        all_forms.append(forms)
+        wires.append(wire)
     for wire in wires:
         wire.read(len(starts))
         finish_rehashing(wire)
+    return all_forms
+
+
+@job
+def many_keys(bench: Bench) -> None:
+    """Five million keys."""
+    plain, entries = populate(bench, (bench.server(), ()), (bench.server(), STALE))
     trial = Trial("5 million keys", plain, entries)
     trial.hits()
     trial.writes()

@@ -17,7 +17,18 @@ from .cache_forms import (
     TTL_MS,
     key_name,
 )
-from .harness import Bench, Command, Wire, WrongReply, at_most, cpu_ns, encode, job, take_in_turn
+from .harness import (
+    Bench,
+    Clock,
+    Command,
+    Wire,
+    WrongReply,
+    at_most,
+    cpu_ns,
+    encode,
+    job,
+    take_in_turn,
+)
 
 VALUE = b"v" * 100
 WAIT = ("WAIT", 600_000)
@@ -110,15 +121,15 @@ class Queue:
         wire.send(self.request(key))
         self.waiting.append((wire, key))
 
-    def cost(self) -> float:
-        """The cost of one caller's joining the queue, being woken and passing the turn on."""
-        before = cpu_ns(self.server)
+    def play(self, clock: Clock) -> tuple[int, int]:
+        """In each operation a caller joins the queue, and one is woken and passes the turn on."""
+        before = clock()
         for _ in range(200):
             wire, key = self.waiting.popleft()
             self.take_turn(wire, key)
             self.idle.append(wire)
             self.join()
-        return (cpu_ns(self.server) - before) / 200
+        return clock() - before, 200
 
 
 class ListQueue(Queue):
@@ -146,6 +157,7 @@ def queue(bench: Bench) -> None:
     ):
         with Bench() as scope:
             long, short = kind(scope, 10_000), kind(scope, 10)
-            turns = [("10,000 waiting", long.cost), ("10 waiting", short.cost)]
-            costs = take_in_turn(turns, [long.server, short.server], bench.rounds)
-        bench.report(label, costs[0], costs[1], target)
+            costs = bench.played_costs(
+                ("10,000 waiting", long.server, long.play), ("10 waiting", short.server, short.play)
+            )
+            bench.report(label, costs[0], costs[1], target)

@@ -4,9 +4,10 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 enum { READ = 1, WRITE = 2, GENERIC_EVENT = 1 << 2, STRING_EVENT = 1 << 3, MODULE_EVENT = 1 << 13 };
-enum { NO_IMPLICIT_SIGNAL = 1 << 1 };
+enum { NO_IMPLICIT_SIGNAL = 1 << 1, MODULE_VALUE = 6 };
 typedef int Handler(void *ctx, void **argv, int argc);
 
 static void (*SetModuleAttribs)(void *, const char *, int, int);
@@ -18,6 +19,11 @@ static void *(*Alloc)(size_t);
 static void (*Free)(void *);
 static void *(*CreateString)(void *, const char *, size_t);
 static long long (*Milliseconds)(void);
+static long long (*CachedMicroseconds)(void);
+static const char *(*StringPtrLen)(void *, size_t *);
+static int (*KeyType)(void *);
+static void *(*ModuleTypeGetValue)(void *);
+static int (*ModuleTypeReplaceValue)(void *, void *, void *, void **);
 static void *(*OpenKey)(void *, void *, int);
 static void (*CloseKey)(void *);
 static int (*DeleteKey)(void *);
@@ -39,6 +45,18 @@ static int (*ReplyWithNull)(void *);
 static const char TEXT[] = "0b0e7c0e-8f6d-4c55-9d0f-3a1c5b7e9f21";
 static void *type, *pxat;
 
+/* A value with a stale window. A write keeps the highest version that the key has seen. */
+typedef struct {
+    long long fresh_until, version;
+    size_t length;
+    char bytes[];
+} Entry;
+
+/* Redis 7.0 has no cached clock. */
+static long long read_clock(void) {
+    return CachedMicroseconds ? CachedMicroseconds() / 1000 : Milliseconds();
+}
+
 static void commit(void *ctx, void *key, void *name, int class, const char *event) {
     CloseKey(key);
     SignalModifiedKey(ctx, name);
@@ -48,7 +66,7 @@ static void commit(void *ctx, void *key, void *name, int class, const char *even
 /* Puts a lease or a lock at a free key, and gives the time. */
 static long long take(void *ctx, void *name, const char *replicated_as) {
     void *key = OpenKey(ctx, name, WRITE);
-    long long now = Milliseconds();
+    long long now = read_clock();
     ModuleTypeSetValue(key, type, Alloc(sizeof TEXT));
     SetAbsExpire(key, now + 30000);
     Replicate(ctx, replicated_as, "sb", name, TEXT, sizeof TEXT);
@@ -58,10 +76,26 @@ static long long take(void *ctx, void *name, const char *replicated_as) {
 
 static void store(void *ctx, void *name, void *value) {
     void *key = OpenKey(ctx, name, WRITE);
-    long long deadline = Milliseconds() + 300000;
+    long long deadline = read_clock() + 300000;
     StringSet(key, value);
     SetAbsExpire(key, deadline);
     Replicate(ctx, "SET", "sssl", name, value, pxat, deadline);
+    commit(ctx, key, name, STRING_EVENT, "set");
+    NotifyKeyspaceEvent(ctx, GENERIC_EVENT, "expire", name);
+}
+
+static void store_entry(void *ctx, void *name, void *value) {
+    void *key = OpenKey(ctx, name, WRITE);
+    Entry *old = KeyType(key) == MODULE_VALUE ? ModuleTypeGetValue(key) : NULL;
+    size_t length;
+    const char *bytes = StringPtrLen(value, &length);
+    Entry *entry = Alloc(sizeof *entry + length);
+    *entry = (Entry){read_clock() + 300000, old ? old->version : 0, length};
+    memcpy(entry->bytes, bytes, length);
+    old ? ModuleTypeReplaceValue(key, type, entry, NULL) : ModuleTypeSetValue(key, type, entry);
+    Free(old);
+    SetAbsExpire(key, entry->fresh_until + 60000);
+    Replicate(ctx, "cache.apply", "sbs", name, TEXT, sizeof TEXT, value);
     commit(ctx, key, name, STRING_EVENT, "set");
     NotifyKeyspaceEvent(ctx, GENERIC_EVENT, "expire", name);
 }
@@ -75,9 +109,10 @@ static int get_or_load(void *ctx, void **argv, int argc) {
         ReplyWithNull(ctx);
         return ReplyWithStringBuffer(ctx, TEXT, sizeof TEXT - 1);
     }
-    size_t length;
-    const char *value = StringDMA(key, &length, READ);
-    ReplyWithSimpleString(ctx, "hit");
+    Entry *entry = KeyType(key) == MODULE_VALUE ? ModuleTypeGetValue(key) : NULL;
+    size_t length = entry ? entry->length : 0;
+    const char *value = entry ? entry->bytes : StringDMA(key, &length, READ);
+    ReplyWithSimpleString(ctx, entry && entry->fresh_until < read_clock() ? "stale" : "hit");
     ReplyWithStringBuffer(ctx, value, length);
     CloseKey(key);
     return ReplyWithNull(ctx);
@@ -89,7 +124,8 @@ static int fill(void *ctx, void **argv, int argc) {
 }
 
 static int set(void *ctx, void **argv, int argc) {
-    store(ctx, argv[1], argv[2]);
+    /* Any option after the ttl stands for STALE. */
+    (argc > 5 ? store_entry : store)(ctx, argv[1], argv[2]);
     return ReplyWithSimpleString(ctx, "OK");
 }
 
@@ -121,6 +157,8 @@ int RedisModule_OnLoad(void *ctx, void **argv, int argc) {
     GET(ModuleTypeSetValue), GET(SetAbsExpire), GET(Replicate), GET(ReplicateVerbatim);
     GET(SignalModifiedKey), GET(NotifyKeyspaceEvent), GET(ReplyWithArray), GET(ReplyWithLongLong);
     GET(ReplyWithSimpleString), GET(ReplyWithStringBuffer), GET(ReplyWithNull);
+    GET(CachedMicroseconds), GET(StringPtrLen), GET(KeyType), GET(ModuleTypeGetValue);
+    GET(ModuleTypeReplaceValue);
 
     SetModuleAttribs(ctx, "floor", 1, 1);
     SetModuleOptions(ctx, NO_IMPLICIT_SIGNAL);

@@ -13,7 +13,8 @@ from pathlib import Path
 from tests.support import MODULE, Server
 
 from . import lock
-from .cache_forms import ORIGIN, STORE, Forms, key_name
+from .cache_forms import ORIGIN, STALE, STORE, Forms, key_name
+from .cache_scale import populate
 from .harness import Bench, Contender, cheapest, job
 
 
@@ -60,6 +61,21 @@ def stub(bench: Bench) -> None:
         bench.report(label, floor, bare)
         bench.report(label, floor, replace(cheapest(*lua), name="Lua"))
         bench.report(label, replace(module, name="module"), floor)
+
+
+@job
+def many_entries(bench: Bench) -> None:
+    """Entries that are out of the processor's caches, where the profile charges each miss to the
+    code that first touches the value."""
+    servers = (bench.server(module=each) for each in (MODULE, build(bench)))
+    both = populate(bench, *((server, STALE) for server in servers))
+    for label, contenders in (
+        ("hit", [forms.hit(*STALE) for forms in both]),
+        ("write", [forms.resizing(Forms.entry_writes)[0] for forms in both]),
+    ):
+        module, floor = bench.costs(*contenders)
+        named = replace(module, name="module"), replace(floor, name="stub")
+        bench.report(f"5 million keys: {label} with STALE", *named)
 
 
 @job

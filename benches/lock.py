@@ -7,7 +7,6 @@ without it; they run in one Python process, whose speed also limits the rate of 
 
 import asyncio
 import random
-import statistics
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -18,23 +17,23 @@ from tests.support import Server
 
 from .harness import (
     Bench,
+    Clock,
     Command,
     Contender,
     Figure,
     Link,
+    Play,
     Reply,
     Step,
     Wire,
     WrongReply,
     at_most,
     cheapest,
-    cpu_ns,
     idle_load,
     job,
     let_acks_go,
     longest_turn,
     percentile,
-    take_in_turn,
 )
 
 KEYS = [f"lock:order:{n:07}" for n in range(3000)]
@@ -152,7 +151,7 @@ class Queue:
     """A lock with `length` waiters. Each one that is served queues again."""
 
     def __init__(self, bench: Bench, server: Server, control: Wire, key: str, length: int) -> None:
-        self.server, self.control, self.key = server, control, key
+        self.control, self.key = control, key
         [self.holder, _] = control.call("LOCK.ACQUIRE", key, "PX", LONG)
         self.waiters: deque[Wire] = deque()
         for _ in range(length):
@@ -164,12 +163,12 @@ class Queue:
         while self.control.call("LOCK.INFO", self.key)[-1] < len(self.waiters):
             pass
 
-    def hand_over(self) -> int:
-        """The server's CPU time for one release and its two replies."""
-        waiter, start = self.waiters.popleft(), cpu_ns(self.server)
+    def hand_over(self, clock: Clock) -> int:
+        """How far `clock` moves in one release and its two replies."""
+        waiter, start = self.waiters.popleft(), clock()
         self.control.call("LOCK.RELEASE", self.key, self.holder)
         [(self.holder, _)] = waiter.read()
-        spent = cpu_ns(self.server) - start
+        spent = clock() - start
         self.join(waiter)
         return spent
 
@@ -179,21 +178,21 @@ def long_queue(bench: Bench) -> None:
     """A release that hands over, with 10,000 waiters and with 10."""
     server = bench.server(maxclients=12_000)
 
-    def turn(locks: int, length: int) -> Callable[[], float]:
+    def turn(locks: int, length: int) -> Play:
         control = bench.wire(server)
         queues = cycle(
             [Queue(bench, server, control, f"{locks}:{length}:{n}", length) for n in range(locks)]
         )
-        return lambda: statistics.mean(next(queues).hand_over() for _ in range(10))
+        return lambda clock: (sum(next(queues).hand_over(clock) for _ in range(10)), 10)
 
     # Waking a connection that has long been idle costs more, whatever it waited for. With 100
     # short queues taken in turn, the connections of both sides are out of the processor's caches.
-    turns = [
-        ("10,000 waiters", turn(1, 10_000)),
-        ("10 waiters on each of 100 locks", turn(100, 10)),
-        ("10 waiters on one lock", turn(1, 10)),
-    ]
-    long, short, warm = take_in_turn(turns, [server], 4 * bench.rounds)
+    long, short, warm = bench.played_costs(
+        ("10,000 waiters", server, turn(1, 10_000)),
+        ("10 waiters on each of 100 locks", server, turn(100, 10)),
+        ("10 waiters on one lock", server, turn(1, 10)),
+        rounds=4 * bench.rounds,
+    )
     bench.report("Release and hand over", long, short, at_most(1))
     bench.report("Release and hand over", long, warm)
 

@@ -15,8 +15,10 @@ its servers there, and reports its figures:
 
 from .bench import DEPTH, Bench, job
 from .costs import (
+    Clock,
     Commands,
     Contender,
+    Play,
     Step,
     cpu_ns,
     idle_load,
@@ -33,11 +35,13 @@ __all__ = [
     "DEPTH",
     "Argument",
     "Bench",
+    "Clock",
     "Command",
     "Commands",
     "Contender",
     "Figure",
     "Link",
+    "Play",
     "Reply",
     "Step",
     "Target",

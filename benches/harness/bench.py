@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from tests.support import Server
 
-from .costs import Contender, Step, take_in_turn
+from .costs import Contender, Play, Step, cpu_ns, take_in_turn
 from .figures import Figure, Target, pooled
 from .profile import module_ns
 from .report import Outcome, Row, number
@@ -75,13 +75,24 @@ class Bench(ExitStack):
 
     def costs(self, *contenders: Contender, depth: int = DEPTH, rounds: int = 0) -> list[Figure]:
         """Server CPU time for each operation of each contender, `depth` commands to a pipeline."""
-        turns = [(c.name, partial(c.round, self.wire(c.server), depth)) for c in contenders]
-        figures = take_in_turn(turns, (c.server for c in contenders), rounds or self.rounds)
+        turns = [(c.name, c.server, partial(c.run, self.wire(c.server), depth)) for c in contenders]
+        figures = self.played_costs(*turns, rounds=rounds)
         for contender in contenders:
             self.timed_commands.update(*(step.names for step in contender.steps if step.timed))
+        return figures
+
+    def played_costs(self, *turns: tuple[str, Server, Play], rounds: int = 0) -> list[Figure]:
+        """As `costs`, for named rounds that are more than a list of commands."""
+
+        def cost(server: Server, play: Play) -> float:
+            spent, operations = play(partial(cpu_ns, server))
+            return spent / operations
+
+        measures = [(name, partial(cost, server, play)) for name, server, play in turns]
+        figures = take_in_turn(measures, (turn[1] for turn in turns), rounds or self.rounds)
         return [
-            replace(figure, in_module=partial(self._profile, contender, depth))
-            for figure, contender in zip(figures, contenders, strict=True)
+            replace(figure, in_module=partial(module_ns, server, play))
+            for figure, (_, server, play) in zip(figures, turns, strict=True)
         ]
 
     def pooled_costs(
@@ -103,9 +114,6 @@ class Bench(ExitStack):
                     costs = bench.costs(*contenders, depth=depth, rounds=self.rounds_a_take)
                     taken[label].append(costs)
         return {label: list(map(pooled, zip(*all_, strict=True))) for label, all_ in taken.items()}
-
-    def _profile(self, contender: Contender, depth: int) -> float:
-        return module_ns(contender, self.wire(contender.server), depth)
 
     def report(
         self,

@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
@@ -17,6 +16,10 @@ from .figures import Figure
 from .wire import Command, Reply, Wire, WrongReply, encode
 
 Commands: TypeAlias = Iterable[Command] | Callable[[list[Reply]], Iterable[Command]]
+Clock: TypeAlias = Callable[[], int]
+# Plays a round, and reads the clock before and after each timed part. Returns how far it moved in
+# them, and the round's operations.
+Play: TypeAlias = Callable[[Clock], tuple[int, int]]
 
 
 def cpu_ns(server: Server) -> int:
@@ -89,7 +92,7 @@ class Step:
             yield encode(batch), len(batch)
 
     def run(
-        self, wire: Wire, previous: list[Reply], depth: int, clock: Callable[[], int]
+        self, wire: Wire, previous: list[Reply], depth: int, clock: Clock
     ) -> tuple[list[Reply], int]:
         """Returns the checked replies, and how far `clock` moved while the commands ran."""
         batches = self.batches(previous, depth)
@@ -119,8 +122,8 @@ class Contender:
         self.steps = steps
         self.items = items
 
-    def run(self, wire: Wire, depth: int, clock: Callable[[], int]) -> tuple[int, int]:
-        """Plays a round. Returns how far `clock` moved in its timed steps, and its operations."""
+    def run(self, wire: Wire, depth: int, clock: Clock) -> tuple[int, int]:
+        """Given a wire and a depth, a `Play`."""
         replies: list[Reply] = []
         total = operations = 0
         for step in self.steps:
@@ -129,11 +132,6 @@ class Contender:
             if step.timed and not operations:
                 operations = len(replies) * self.items
         return total, operations
-
-    def round(self, wire: Wire, depth: int) -> float:
-        """The server's CPU time for each operation of a round."""
-        spent, operations = self.run(wire, depth, partial(cpu_ns, self.server))
-        return spent / operations
 
 
 def take_in_turn(

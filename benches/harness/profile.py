@@ -4,24 +4,22 @@ import subprocess
 import time
 from bisect import bisect
 
-from tests.support import MODULE
+from tests.support import MODULE, Server
 
-from .costs import Contender, one_core
-from .wire import Wire
+from .costs import Play, one_core
 
 PERIOD_NS = 200_000
 
 
-def module_ns(contender: Contender, wire: Wire, depth: int) -> float:
-    """The time for each operation that the timed steps spend in the module's own code.
+def module_ns(server: Server, play: Play) -> float:
+    """The time for each operation that the timed parts spend in the module's own code.
 
     Sampling slows the server a little, so this errs on the high side.
     """
-    server = contender.server
     data = str(server.dir / "perf.data")
     record = ["perf", "record", "-qNB", "-k", "monotonic", "-e", "cpu-clock", "-c", str(PERIOD_NS)]
     record += ["-o", data, "-p", str(server.pid), "sh", "-c", "echo; sleep 1"]
-    # Each timed step adds its start and its end.
+    # Each timed part adds its start and its end.
     edges: list[int] = []
 
     def clock() -> int:
@@ -34,7 +32,7 @@ def module_ns(contender: Contender, wire: Wire, depth: int) -> float:
         perf.stdout.readline()
         end = time.monotonic() + 0.6
         while time.monotonic() < end:
-            operations += contender.run(wire, depth, clock)[1]
+            operations += play(clock)[1]
     script = ["perf", "script", "-F", "time,ip,dso", "-i", data]
     samples = subprocess.check_output(script, text=True).splitlines()
     times = [float(s.partition(":")[0]) * 1e9 for s in samples if MODULE.resolve().name in s]
