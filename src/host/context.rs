@@ -77,8 +77,8 @@ impl Ctx {
         DETACHED.store(detached, Relaxed);
     }
 
-    /// The time, read once for each callback or timer task. From Redis 7.2 a command has the server's
-    /// own reading, by which keys expire, and which stands still through a transaction or a script.
+    /// The time, read once for each callback or timer task. From Redis 7.2 a command takes the
+    /// server's own reading, which can be as old as the transaction or the script that it is in.
     #[inline]
     pub fn now(&self) -> Millis {
         self.time().1
@@ -92,20 +92,29 @@ impl Ctx {
     #[inline(always)]
     fn time(&self) -> (i64, Millis) {
         if self.clock.get().0 == 0 {
-            self.read_clock();
+            self.first_reading();
         }
         self.clock.get()
     }
 
     #[inline(never)]
-    pub(super) fn read_clock(&self) {
-        // SAFETY: the lock is held, and nothing writes the API table any more.
-        let micros = unsafe {
-            match raw::RedisModule_CachedMicroseconds {
-                Some(cached) if self.in_command => cached(),
-                _ => clock::wall_micros(),
-            }
-        };
+    fn first_reading(&self) {
+        // SAFETY: nothing writes the API table any more.
+        match unsafe { raw::RedisModule_CachedMicroseconds } {
+            // SAFETY: the lock is held.
+            Some(cached) if self.in_command => self.set_clock(unsafe { cached() }),
+            _ => self.read_clock(),
+        }
+    }
+
+    /// Makes this instant the callback's time.
+    #[inline]
+    pub fn read_clock(&self) {
+        self.set_clock(clock::wall_micros());
+    }
+
+    #[inline]
+    fn set_clock(&self, micros: i64) {
         self.clock.set((micros, micros / 1000));
     }
 

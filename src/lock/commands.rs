@@ -5,7 +5,7 @@ use rand::Rng;
 use super::format::Change;
 use super::owner::{self, Owner};
 use super::state::{Lock, Mode, Refusal, Request};
-use super::transaction::{self, error_for, reply_grant, transact};
+use super::transaction::{self, error_for, reply_grant, transact, transact_afresh};
 use super::value::{self, Standing};
 use super::{MAX_EPHEMERAL, connections, eviction, options, queues, stats};
 use crate::host::command::{Access, Command, Handler, Keys};
@@ -93,7 +93,7 @@ const RELEASE: Command = Command {
 fn release(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (name, owner) = (args.word("key")?, args.word("owner")?);
     args.end()?;
-    let released = transact(ctx, name, |lock| lock.release(owner.bytes()))?;
+    let released = transact_afresh(ctx, name, |lock| lock.release(owner.bytes()))?;
     reply_to_owner(ctx, released, &stats::RELEASED);
     Ok(())
 }
@@ -112,7 +112,7 @@ const EXTEND: Command = Command {
 fn extend(ctx: &Ctx, mut args: Args<'_>) -> Result {
     let (name, owner) = (args.word("key")?, args.word("owner")?);
     let ttl = options::extend(&mut args)?;
-    let extended = transact(ctx, name, |lock| lock.extend(owner.bytes(), ttl))?;
+    let extended = transact_afresh(ctx, name, |lock| lock.extend(owner.bytes(), ttl))?;
     reply_to_owner(ctx, extended, &stats::EXTENDED);
     Ok(())
 }

@@ -12,7 +12,8 @@ use super::line::Forfeit;
 use super::owner::Owner;
 use super::queues;
 use super::state::Hold;
-use crate::host::{ClientId, Ctx, Global, Place, PlaceRef, timer};
+use super::swaps::Followed;
+use crate::host::{ClientId, Ctx, Global, PlaceRef, timer};
 
 /// How many holds of a closed connection are given up in one step.
 const BATCH: usize = 128;
@@ -33,7 +34,7 @@ struct Connection {
 
 struct Tie {
     receipt: Weak<Receipt>,
-    place: Place,
+    key: Followed,
     owner: Owner,
 }
 
@@ -50,7 +51,7 @@ impl Connection {
         Arc::strong_count(&self.ephemeral) - 1
     }
 
-    fn tie(&mut self, place: PlaceRef<'_>, owner: &Owner) -> Arc<Receipt> {
+    fn tie(&mut self, key: Followed, owner: &Owner) -> Arc<Receipt> {
         if self.ties.len() > 2 * self.ephemeral_holds() {
             self.ties.retain(Tie::stands);
         }
@@ -59,7 +60,7 @@ impl Connection {
         });
         self.ties.push(Tie {
             receipt: Arc::downgrade(&receipt),
-            place: place.to_place(),
+            key,
             owner: owner.clone(),
         });
         receipt
@@ -72,7 +73,7 @@ pub fn record(ctx: &Ctx, id: ClientId, place: PlaceRef<'_>, owner: &Owner, hold:
     let mut connections = CONNECTIONS.get(ctx);
     let connection = connections.entry(id).or_default();
     hold.receipt = Some(match hold.tied_to {
-        Some(_) => connection.tie(place, owner),
+        Some(_) => connection.tie(Followed::new(ctx, place), owner),
         None => connection.ordinary.clone(),
     });
 }
@@ -98,19 +99,15 @@ pub fn close(ctx: &Ctx, id: ClientId) {
 fn give_up(ctx: &Ctx, connection: ClientId, mut ties: Vec<Tie>) {
     let batch = ties.drain(ties.len().saturating_sub(BATCH)..);
     for tie in batch.filter(Tie::stands) {
-        queues::forfeit(ctx, tie.place, tie.owner, Forfeit::Closed { connection });
+        queues::forfeit(
+            ctx,
+            tie.key.place(ctx),
+            tie.owner,
+            Forfeit::Closed { connection },
+        );
     }
     if !ties.is_empty() {
         timer::at_ungated(ctx, 0, move |ctx| give_up(ctx, connection, ties));
-    }
-}
-
-/// Follows the locks to the databases that SWAPDB has put them in.
-pub fn renumber(ctx: &Ctx, new_db: impl Fn(i32) -> i32) {
-    for connection in CONNECTIONS.get(ctx).values_mut() {
-        for tie in &mut connection.ties {
-            tie.place.db = new_db(tie.place.db);
-        }
     }
 }
 

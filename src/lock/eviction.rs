@@ -2,8 +2,8 @@
 //!
 //! A lock is copied as it leaves its key. If the `evicted` event follows, the copy is set aside, and
 //! the timer or the next command on the lock writes it back. Writing it back inside the event would
-//! reach replicas before the eviction's own DEL. Replicas and the AOF are told of the copy instead, so that a failover or a restart in between
-//! writes it back too.
+//! reach replicas before the eviction's own DEL. Replicas and the AOF are told of the copy instead,
+//! so that a failover or a restart in between writes it back too.
 //!
 //! A lock comes back *pinned*: its key has no TTL, so no `volatile-*` policy takes it again. A sweeper
 //! deletes the key in the server's stead.
@@ -16,6 +16,7 @@ use hashbrown::HashMap;
 
 use super::format::{self, Change};
 use super::state::Lock;
+use super::swaps::Followed;
 use super::transaction::transact;
 use super::value::{self, Standing};
 use super::{FENCES, queues, stats};
@@ -142,23 +143,23 @@ pub fn write_back_if(ctx: &Ctx, name: Str<'_>, served: impl FnOnce() -> bool) {
 /// Makes sure that a pinned lock has its sweeper. Replicas keep one too, for their promotion.
 pub fn sweep_if_pinned(ctx: &Ctx, place: PlaceRef<'_>, lock: &Lock) {
     if let Some(pin) = lock.pinned.as_ref().filter(|pin| Arc::weak_count(pin) == 0) {
-        sweep_later(ctx, place.to_place(), Arc::downgrade(pin));
+        sweep_later(ctx, Followed::new(ctx, place), Arc::downgrade(pin));
     }
 }
 
-fn sweep_later(ctx: &Ctx, place: Place, pin: Weak<()>) {
+fn sweep_later(ctx: &Ctx, key: Followed, pin: Weak<()>) {
     timer::at_ungated(ctx, ctx.now() + SWEEP, move |ctx| {
         if pin.strong_count() == 0 {
             return;
         }
         if ctx.may_write() {
-            let name = place.visit(ctx);
+            let name = key.place(ctx).visit(ctx);
             if ctx.accepts_writes(name.as_str()) {
                 // Another type at the key means that the lock has moved away.
                 transact(ctx, name.as_str(), |_| ()).ok();
             }
         }
-        sweep_later(ctx, place, pin);
+        sweep_later(ctx, key, pin);
     });
 }
 

@@ -90,7 +90,7 @@ pub enum Change<'a> {
 
 impl<'a> Change<'a> {
     /// Every grant pays for this, hence fixed offsets rather than the codec.
-    #[inline]
+    #[inline(always)]
     pub fn encode(self) -> SmallVec<[u8; 64]> {
         let mut out = [0; 64];
         (out[0], out[1]) = (VERSION, LAPSE);

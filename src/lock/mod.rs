@@ -15,6 +15,7 @@ mod owner;
 mod queues;
 pub mod state;
 mod stats;
+mod swaps;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -53,8 +54,8 @@ fn event(ctx: &Ctx, event: Event<'_>) {
                 _ if db == other => one,
                 _ => db,
             };
+            swaps::note(ctx, one, other);
             eviction::renumber(ctx, swap);
-            connections::renumber(ctx, swap);
             queues::renumber(ctx, swap);
             queues::wake_all(ctx, Some(one));
             queues::wake_all(ctx, Some(other));

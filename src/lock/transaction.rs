@@ -15,6 +15,7 @@ use super::line::{Forfeit, Step};
 use super::owner::Owner;
 use super::queues::{self, Queue};
 use super::state::{Grant, Lock, Mode, Moment, Refusal, Request};
+use super::swaps::Followed;
 use super::value::{self, Standing};
 use super::{FENCES, MAX_HOLDERS, connections, eviction, stats};
 use crate::host::key::Class;
@@ -40,6 +41,27 @@ pub fn transact<T>(
     name: Str<'_>,
     command: impl FnOnce(&mut Transaction) -> T,
 ) -> Result<Option<T>> {
+    run(ctx, name, false, command)
+}
+
+/// As [`transact`], for a command that ends a hold or sets its deadline afresh. For a sole hold that
+/// need not know of an EXPIRE.
+#[inline]
+pub fn transact_afresh<T>(
+    ctx: &Ctx,
+    name: Str<'_>,
+    command: impl FnOnce(&mut Transaction) -> T,
+) -> Result<Option<T>> {
+    run(ctx, name, true, command)
+}
+
+#[inline(always)]
+fn run<T>(
+    ctx: &Ctx,
+    name: Str<'_>,
+    afresh: bool,
+    command: impl FnOnce(&mut Transaction) -> T,
+) -> Result<Option<T>> {
     eviction::write_back(ctx, name);
     let mut key = ctx.write(name);
     let (mut new, mut events) = (Lock::default(), Events::new());
@@ -47,8 +69,9 @@ pub fn transact<T>(
         Standing::External => return Ok(None),
         Standing::Free => (None, &mut new),
         Standing::Held(lock) => (
-            // Only its holder can change a sole hold, and each change then sets its end afresh.
-            (!lock.is_held_once()).then(|| key.expires_at()).flatten(),
+            (!(afresh && lock.is_held_once()))
+                .then(|| key.expires_at())
+                .flatten(),
             key.value_mut().expect("it was just found"),
         ),
     };
@@ -61,6 +84,10 @@ pub fn transact<T>(
         queue: queues::find(ctx, place),
         events: &mut events,
     };
+    if transaction.queue.is_some() {
+        // A waiter's ttl starts at its grant, however long a script has run by then.
+        ctx.read_clock();
+    }
     if let Some(end) = expires_at {
         transaction.end_holds_by(end);
     }
@@ -280,12 +307,12 @@ impl Transaction<'_> {
 
     fn hand_over(&self, id: WaiterId, owner: Owner, fence: i64) {
         stats::HANDED_OVER.add(1);
-        let (place, told) = (self.place.to_place(), owner.clone());
+        let (key, told) = (Followed::new(self.ctx, self.place), owner.clone());
         waiters::answer_or_undo(
             self.ctx,
             id,
             move |ctx| reply_grant(ctx, &told, fence),
-            move |ctx| queues::forfeit(ctx, place, owner, Forfeit::Undelivered { fence }),
+            move |ctx| queues::forfeit(ctx, key.place(ctx), owner, Forfeit::Undelivered { fence }),
         );
     }
 

@@ -90,7 +90,7 @@ impl Stored for Lock {
 }
 
 fn unlinked(lock: &Lock, ctx: &Ctx, place: PlaceRef<'_>) {
-    // Only a transaction empties a lock, and it serves the queue itlock.
+    // Only a transaction empties a lock, and it serves the queue itself.
     let Some((_, latest)) = lock.holders.deadlines() else {
         return;
     };

@@ -35,8 +35,12 @@ def test_closing_releases_only_the_ephemeral_holds_of_that_connection(server):
 @pytest.mark.parametrize("closed_first", [True, False])
 def test_the_tie_follows_its_lock_through_swapdb(server, closed_first):
     holder = server.connect()
-    acquire(holder, "ann", "EPHEMERAL")
-    steps = [("CLIENT", "KILL", "ID", holder.call("CLIENT", "ID")), ("SWAPDB", 0, 1)]
+    server.call("SWAPDB", 0, 2)
+    # More than are given up in one step.
+    for key in range(300):
+        acquire(holder, "ann", "EPHEMERAL", key=key)
+    swaps = [("SWAPDB", 1, 2), ("SWAPDB", 0, 1), ("SWAPDB", 1, 2), ("SWAPDB", 0, 3)]
+    steps = [("CLIENT", "KILL", "ID", holder.call("CLIENT", "ID")), *swaps]
     control = server.connect().send_all(steps if closed_first else reversed(steps))
     assert all(control.read() for _ in steps)
     wait_until(lambda: not server.info("keyspace"), "the lock to be released")

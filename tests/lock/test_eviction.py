@@ -116,6 +116,12 @@ def test_swapping_databases_takes_an_evicted_lock_along(server):
     assert acquire(server, "bob")
 
 
+def test_a_lock_that_was_written_back_is_cleared_away_in_its_new_database(server):
+    acquire(server, "ann")
+    after_eviction(server, ("LOCK.EXTEND", "k", "ann", "PX", 300), ("SWAPDB", 0, 1))
+    wait_until(lambda: not server.info("keyspace"), "the key to go")
+
+
 def test_an_evicted_lock_displaces_a_set_nx_lock_but_no_data(server):
     acquire(server, "ann")
     acquire(server, "ann", key="data")

@@ -107,6 +107,15 @@ def test_reentrant_counts_holds(server):
     assert granted(waiter) == "bob"
 
 
+@pytest.mark.parametrize("mode", [(), ("REENTRANT",), ("SHARED",)])
+def test_acquiring_again_does_not_undo_an_expire(server, mode):
+    acquire(server, "ann", *mode)
+    server.call("PEXPIRE", "k", LONG // 2)
+    end = server.call("PEXPIRETIME", "k")
+    assert acquire(server, "ann", *mode, ttl=1)
+    assert server.call("PEXPIRETIME", "k") == end
+
+
 def test_expire_shortens_a_lock_and_nothing_lengthens_it(server):
     acquire(server, "ann")
     waiter = enqueue(server, "bob")

@@ -19,6 +19,17 @@ from tests.lock.helpers import (
 from tests.support import readable, wait_until
 
 
+def test_a_waiters_ttl_starts_at_its_grant_late_in_a_transaction(server):
+    acquire(server, "ann")
+    waiter = enqueue(server, "bob")
+    steps = [("TIME",), ("DEBUG", "SLEEP", 0.1), ("LOCK.RELEASE", "k", "ann")]
+    control = server.connect().send_all([("MULTI",), *steps, ("EXEC",)])
+    (seconds, micros), *_ = [control.read() for _ in range(len(steps) + 2)][-1]
+    assert granted(waiter) == "bob"
+    began = int(seconds) * 1000 + int(micros) // 1000
+    assert server.call("PEXPIRETIME", "k") >= began + 99 + LONG
+
+
 def test_waiters_are_served_in_order_with_no_barging(server):
     fences = [acquire(server, "0")]
     waiters = [enqueue(server, str(n)) for n in range(1, 21)]
