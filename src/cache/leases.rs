@@ -27,7 +27,7 @@ pub enum Decision {
     Reply(Status, Option<Token>),
     /// Block the caller, and pass it to [`Leases::enlist`].
     Wait,
-    TooManyKeys,
+    TooManyLeases,
     QueueFull,
 }
 
@@ -188,7 +188,7 @@ impl Leases {
                 Way::BehindLoad | Way::BehindOrigin if !may_wait => {
                     Decision::Reply(Status::Busy, None)
                 }
-                _ if no_room => Decision::TooManyKeys,
+                _ if no_room => Decision::TooManyLeases,
                 Way::BehindOrigin if !crowd.is_some_and(|c| c.is_queued()) && queue_full() => {
                     Decision::QueueFull
                 }

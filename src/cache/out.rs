@@ -14,7 +14,7 @@ use crate::host::{ClientId, Millis};
 
 /// Enough that neither the growth nor the sweep of one holds up the server.
 const SHARDS: usize = 64;
-/// After a sweep, a shard rests a millisecond for every so many leases that are left in it.
+/// A shard's sweep is put off by a millisecond for every so many leases in it.
 const SWEPT_A_MILLI: usize = 16;
 /// A table with room for no more than this is not worth shrinking.
 const SMALL: usize = 64;
@@ -37,19 +37,18 @@ struct Shard {
     leases: HashTable<Lease>,
     /// No lease here is to be swept before this.
     earliest: Millis,
-    rests_until: Millis,
 }
 
 impl Shard {
     #[inline]
     fn due(&self) -> Millis {
-        self.earliest.max(self.rests_until)
+        (self.earliest).saturating_add((self.leases.len() / SWEPT_A_MILLI) as Millis)
     }
 }
 
 pub struct Out {
     shards: [Shard; SHARDS],
-    /// The first of the shards' times.
+    /// The first of the shards' times, as they were when last looked at.
     due: Millis,
     len: usize,
     holders: Holders,
@@ -60,7 +59,6 @@ impl Default for Out {
         let shard = |_| Shard {
             leases: HashTable::new(),
             earliest: Millis::MAX,
-            rests_until: 0,
         };
         Self {
             shards: std::array::from_fn(shard),
@@ -97,7 +95,7 @@ impl Out {
     pub fn insert(&mut self, lease: Lease) {
         let shard = &mut self.shards[shard_of(lease.key)];
         (shard.leases).insert_unique(lease.key.0, lease, |lease| lease.key.0);
-        if lease.deadline < shard.earliest {
+        if lease.deadline < shard.earliest && lease.slot.is_none() {
             shard.earliest = lease.deadline;
             self.due = self.due.min(shard.due());
         }
@@ -132,19 +130,20 @@ impl Out {
         let before = shard.leases.len();
         shard.earliest = Millis::MAX;
         shard.leases.retain(|lease| {
-            let stays = now < lease.deadline || lease.slot.is_some();
-            if stays {
-                shard.earliest = shard.earliest.min(lease.deadline.max(now + 1));
+            if lease.slot.is_some() {
+                return true;
+            }
+            if now < lease.deadline {
+                shard.earliest = shard.earliest.min(lease.deadline);
             } else {
                 self.holders.remove(lease.client);
             }
-            stays
+            now < lease.deadline
         });
         let left = shard.leases.len();
         if shard.leases.capacity() > SMALL.max(4 * left) {
             shard.leases.shrink_to(2 * left, |lease| lease.key.0);
         }
-        shard.rests_until = now + (left / SWEPT_A_MILLI) as Millis;
         self.due = (self.shards.iter().map(Shard::due)).fold(Millis::MAX, Millis::min);
         self.len -= before - left;
         before - left

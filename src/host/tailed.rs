@@ -1,6 +1,7 @@
 //! A value that keeps a few bytes in its own allocation, which saves a reader one cache miss.
 
 use std::alloc::{Layout, alloc, handle_alloc_error};
+use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -35,7 +36,8 @@ pub struct Tailed<H, S> {
     pub head: H,
     len: u8,
     stand_in: PhantomData<S>,
-    tail: [MaybeUninit<u64>],
+    /// A cell, in case an `S` has one.
+    tail: UnsafeCell<[MaybeUninit<u64>]>,
 }
 
 impl<H, S> Tailed<H, S> {
@@ -90,7 +92,7 @@ impl<H, S> Tailed<H, S> {
 
     #[inline]
     pub fn tail(&self) -> Tail<&[u8], &S> {
-        let start = self.tail.as_ptr();
+        let start = self.tail.get().cast::<u64>();
         // SAFETY: `new` wrote there what `len` says.
         unsafe {
             match self.len {
@@ -102,7 +104,7 @@ impl<H, S> Tailed<H, S> {
 
     #[inline]
     pub fn tail_mut(&mut self) -> Tail<&mut [u8], &mut S> {
-        let start = self.tail.as_mut_ptr();
+        let start = self.tail.get_mut().as_mut_ptr();
         // SAFETY: `new` wrote there what `len` says.
         unsafe {
             match self.len {

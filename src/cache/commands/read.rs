@@ -154,7 +154,7 @@ fn load(
             Ok(())
         }
         Decision::Wait => Ok(()),
-        Decision::TooManyKeys => Err(MAX_LEASES.exceeded("keys being loaded")),
+        Decision::TooManyLeases => Err(MAX_LEASES.exceeded("keys being loaded")),
         Decision::QueueFull => Err(MAX_ORIGIN_QUEUE.exceeded("keys in the origin's queue")),
     }
 }
