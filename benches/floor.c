@@ -19,7 +19,6 @@ static void *(*Alloc)(size_t);
 static void (*Free)(void *);
 static void *(*CreateString)(void *, const char *, size_t);
 static long long (*Milliseconds)(void);
-static long long (*CachedMicroseconds)(void);
 static const char *(*StringPtrLen)(void *, size_t *);
 static int (*KeyType)(void *);
 static void *(*ModuleTypeGetValue)(void *);
@@ -52,11 +51,6 @@ typedef struct {
     char bytes[];
 } Entry;
 
-/* Redis 7.0 has no cached clock. */
-static long long read_clock(void) {
-    return CachedMicroseconds ? CachedMicroseconds() / 1000 : Milliseconds();
-}
-
 static void commit(void *ctx, void *key, void *name, int class, const char *event) {
     CloseKey(key);
     SignalModifiedKey(ctx, name);
@@ -66,7 +60,7 @@ static void commit(void *ctx, void *key, void *name, int class, const char *even
 /* Puts a lease or a lock at a free key, and gives the time. */
 static long long take(void *ctx, void *name, const char *replicated_as) {
     void *key = OpenKey(ctx, name, WRITE);
-    long long now = read_clock();
+    long long now = Milliseconds();
     ModuleTypeSetValue(key, type, Alloc(sizeof TEXT));
     SetAbsExpire(key, now + 30000);
     Replicate(ctx, replicated_as, "sb", name, TEXT, sizeof TEXT);
@@ -76,7 +70,7 @@ static long long take(void *ctx, void *name, const char *replicated_as) {
 
 static void store(void *ctx, void *name, void *value) {
     void *key = OpenKey(ctx, name, WRITE);
-    long long deadline = read_clock() + 300000;
+    long long deadline = Milliseconds() + 300000;
     StringSet(key, value);
     SetAbsExpire(key, deadline);
     Replicate(ctx, "SET", "sssl", name, value, pxat, deadline);
@@ -90,7 +84,7 @@ static void store_entry(void *ctx, void *name, void *value) {
     size_t length;
     const char *bytes = StringPtrLen(value, &length);
     Entry *entry = Alloc(sizeof *entry + length);
-    *entry = (Entry){read_clock() + 300000, old ? old->version : 0, length};
+    *entry = (Entry){Milliseconds() + 300000, old ? old->version : 0, length};
     memcpy(entry->bytes, bytes, length);
     old ? ModuleTypeReplaceValue(key, type, entry, NULL) : ModuleTypeSetValue(key, type, entry);
     Free(old);
@@ -112,7 +106,7 @@ static int get_or_load(void *ctx, void **argv, int argc) {
     Entry *entry = KeyType(key) == MODULE_VALUE ? ModuleTypeGetValue(key) : NULL;
     size_t length = entry ? entry->length : 0;
     const char *value = entry ? entry->bytes : StringDMA(key, &length, READ);
-    ReplyWithSimpleString(ctx, entry && entry->fresh_until < read_clock() ? "stale" : "hit");
+    ReplyWithSimpleString(ctx, entry && entry->fresh_until < Milliseconds() ? "stale" : "hit");
     ReplyWithStringBuffer(ctx, value, length);
     CloseKey(key);
     return ReplyWithNull(ctx);
@@ -157,8 +151,7 @@ int RedisModule_OnLoad(void *ctx, void **argv, int argc) {
     GET(ModuleTypeSetValue), GET(SetAbsExpire), GET(Replicate), GET(ReplicateVerbatim);
     GET(SignalModifiedKey), GET(NotifyKeyspaceEvent), GET(ReplyWithArray), GET(ReplyWithLongLong);
     GET(ReplyWithSimpleString), GET(ReplyWithStringBuffer), GET(ReplyWithNull);
-    GET(CachedMicroseconds), GET(StringPtrLen), GET(KeyType), GET(ModuleTypeGetValue);
-    GET(ModuleTypeReplaceValue);
+    GET(StringPtrLen), GET(KeyType), GET(ModuleTypeGetValue), GET(ModuleTypeReplaceValue);
 
     SetModuleAttribs(ctx, "floor", 1, 1);
     SetModuleOptions(ctx, NO_IMPLICIT_SIGNAL);

@@ -42,13 +42,9 @@ pub fn decide<R>(
     decision: impl FnOnce(&mut Leases, &mut Turn<'_>) -> R,
 ) -> R {
     let (key, place) = (ctx.write(name), PlaceRef::new(ctx, name));
-    let mut leases = LEASES.get(ctx);
-    if !leases.has_no_waiters() {
-        // A waiter's lease starts at its grant, however long a script has run by then.
-        ctx.read_clock();
-    }
     let mut turn = turn(ctx, place);
     turn.foreign = !store::read_into(ctx, &key, &mut turn.state);
+    let mut leases = LEASES.get(ctx);
     let outcome = decision(&mut leases, &mut turn);
     let answered = !leases.books.answers.is_empty();
     drop(leases);

@@ -89,7 +89,7 @@ unsafe extern "C" fn dispatch<F: Fn(&Ctx, Args<'_>) -> Result + Copy>(
 ) -> c_int {
     // SAFETY: the server is running the command, whose handler `Handler` was given.
     unsafe {
-        let outcome = Ctx::enter_command(ctx, |ctx| conjure::<F>()(ctx, arguments(argv, argc)));
+        let outcome = Ctx::enter(ctx, |ctx| conjure::<F>()(ctx, arguments(argv, argc)));
         if outcome != Some(Ok(())) {
             let panicked = || Error::new("internal error in cacheguard: see the server's log");
             let error = outcome.and_then(Result::err).unwrap_or_else(panicked);

@@ -22,8 +22,6 @@ pub struct Ctx {
     pub(super) raw: *mut raw::RedisModuleCtx,
     /// In microseconds and in milliseconds. Zero until it is read.
     clock: Cell<(i64, Millis)>,
-    /// A command is running, for which the server has just read the clock.
-    in_command: bool,
 }
 
 impl Ctx {
@@ -36,28 +34,8 @@ impl Ctx {
         raw: *mut raw::RedisModuleCtx,
         body: impl FnOnce(&Ctx) -> T,
     ) -> Option<T> {
-        contain(|| body(&Self::of(raw, false)))
-    }
-
-    /// As [`Ctx::enter`], for a command's handler.
-    ///
-    /// # Safety
-    /// `raw` is the context of the running command.
-    #[inline(always)]
-    pub(super) unsafe fn enter_command<T>(
-        raw: *mut raw::RedisModuleCtx,
-        body: impl FnOnce(&Ctx) -> T,
-    ) -> Option<T> {
-        contain(|| body(&Self::of(raw, true)))
-    }
-
-    #[inline(always)]
-    fn of(raw: *mut raw::RedisModuleCtx, in_command: bool) -> Self {
-        Self {
-            raw,
-            clock: Cell::new((0, 0)),
-            in_command,
-        }
+        let clock = Cell::new((0, 0));
+        contain(|| body(&Ctx { raw, clock }))
     }
 
     /// As [`Ctx::enter`], for a callback that is given no context. The body may use [`Global`]s
@@ -77,8 +55,8 @@ impl Ctx {
         DETACHED.store(detached, Relaxed);
     }
 
-    /// The time, read once for each callback or timer task. From Redis 7.2 a command takes the
-    /// server's own reading, which can be as old as the transaction or the script that it is in.
+    /// The time, read once for each callback or timer task. The server's cached time would be 20 ns
+    /// cheaper, but stands still in a transaction, and so would grant leases that have run out.
     #[inline]
     pub fn now(&self) -> Millis {
         self.time().1
@@ -92,29 +70,14 @@ impl Ctx {
     #[inline(always)]
     fn time(&self) -> (i64, Millis) {
         if self.clock.get().0 == 0 {
-            self.first_reading();
+            self.read_clock();
         }
         self.clock.get()
     }
 
     #[inline(never)]
-    fn first_reading(&self) {
-        // SAFETY: nothing writes the API table any more.
-        match unsafe { raw::RedisModule_CachedMicroseconds } {
-            // SAFETY: the lock is held.
-            Some(cached) if self.in_command => self.set_clock(unsafe { cached() }),
-            _ => self.read_clock(),
-        }
-    }
-
-    /// Makes this instant the callback's time.
-    #[inline]
-    pub fn read_clock(&self) {
-        self.set_clock(clock::wall_micros());
-    }
-
-    #[inline]
-    fn set_clock(&self, micros: i64) {
+    pub(super) fn read_clock(&self) {
+        let micros = clock::wall_micros();
         self.clock.set((micros, micros / 1000));
     }
 

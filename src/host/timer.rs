@@ -10,7 +10,7 @@ use std::ptr::null_mut;
 use redis_module::raw;
 
 use super::panic::contain;
-use super::{Ctx, Global, Millis, clock};
+use super::{Ctx, Global, Millis};
 
 /// How soon a closed gate is tried again.
 const RETRY: Millis = 10;
@@ -107,10 +107,8 @@ impl Timers {
         if self.in_turn || self.armed.is_some_and(|(_, armed)| armed <= due) {
             return;
         }
-        // The server counts the delay from this instant, and a script's time has stood still.
-        let now = clock::wall_micros() / 1000;
         // A far deadline is approached in steps, so that the server's microseconds cannot overflow.
-        let delay = due.saturating_sub(now).clamp(0, 60_000);
+        let delay = due.saturating_sub(ctx.now()).clamp(0, 60_000);
         // SAFETY: the context is live, and a timer in `armed` has not fired.
         let timer = unsafe {
             if let Some((timer, _)) = self.armed {
@@ -123,7 +121,7 @@ impl Timers {
                 null_mut()
             ))
         };
-        self.armed = Some((timer, due.min(now + delay)));
+        self.armed = Some((timer, ctx.now() + delay));
     }
 
     /// The earliest task that may run now.

@@ -84,10 +84,6 @@ fn run<T>(
         queue: queues::find(ctx, place),
         events: &mut events,
     };
-    if transaction.queue.is_some() {
-        // A waiter's ttl starts at its grant, however long a script has run by then.
-        ctx.read_clock();
-    }
     if let Some(end) = expires_at {
         transaction.end_holds_by(end);
     }

@@ -58,12 +58,18 @@ def test_a_take_over_happens_in_the_waiters_database(cache, server):
     assert cache("CACHE.FILL k", token, "v") == 1
 
 
+def test_a_lease_starts_at_its_grant_late_in_a_transaction(cache):
+    began = cache.now()
+    cache.atomically("DEBUG SLEEP 0.1", getorload("k", "LEASE 5000"))
+    # The entry stands for a minute after its lease.
+    assert cache("PEXPIRETIME k") >= began + 99 + 5000 + 60_000
+
+
 def test_a_waiters_lease_starts_at_its_grant_late_in_a_transaction(cache):
     token, waiter = cache.lease("k"), cache.waiter("k", "LEASE 5000")
     began = cache.now()
     cache.atomically("DEBUG SLEEP 0.1", ["CACHE.CANCEL", "k", token])
     granted(waiter)
-    # The entry stands for a minute after its lease.
     assert cache("PEXPIRETIME k") >= began + 99 + 5000 + 60_000
 
 
