@@ -119,8 +119,7 @@ fn announce_drop(ctx: &Ctx, name: Str<'_>, due: Millis) {
     }
     *PENDING.get(ctx) += 1;
     let place = PlaceRef::new(ctx, name).to_place();
-    timer::at(ctx, due, move |ctx| {
-        *PENDING.get(ctx) -= 1;
+    let rewrite = move |ctx: &Ctx| {
         let name = place.visit(ctx);
         if !ctx.serves(name.as_str()) {
             return;
@@ -131,6 +130,13 @@ fn announce_drop(ctx: &Ctx, name: Str<'_>, due: Millis) {
         {
             let state = read(ctx, &key);
             write(ctx, key, &state, None, INVALIDATED);
+        }
+    };
+    // On a node that has become a replica, a gated task would try the gate for ever.
+    timer::at_ungated(ctx, due, move |ctx| {
+        *PENDING.get(ctx) -= 1;
+        if ctx.is_primary() {
+            timer::at(ctx, 0, rewrite);
         }
     });
 }
