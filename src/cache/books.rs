@@ -24,7 +24,7 @@ pub enum Way {
 
 impl Way {
     /// The key has `out` leases out. `waiter` is `None` for a new caller.
-    #[inline]
+    #[inline(always)]
     pub fn of(turn: &Turn<'_>, out: usize, caller: &Caller, waiter: Option<WaiterId>) -> Self {
         let origin = caller.origin.as_ref().map(|origin| origin.borrow());
         let shut = origin
@@ -160,7 +160,7 @@ impl Books {
         self.end_lapsed(turn)
     }
 
-    #[inline(never)]
+    #[cold]
     fn end_lapsed(&mut self, turn: &Turn<'_>) -> usize {
         let ran_out = |lease: &Lease| lease.deadline <= turn.now;
         while self.end(ran_out, |_| Verdict::Failed, turn).is_some() {

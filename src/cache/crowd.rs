@@ -53,6 +53,7 @@ impl Crowd {
     }
 
     /// Ends the leases that have run out, and notes the generation that stands.
+    #[cold]
     pub fn catch_up(&mut self, turn: &Turn<'_>, books: &mut Books) {
         books.catch_up(turn);
         let ends = self
@@ -110,6 +111,7 @@ impl Crowd {
     }
 
     /// Answers the waiters from `first` to `last`.
+    #[cold]
     pub fn answer(&mut self, first: WaiterId, last: WaiterId, answer: Answer, books: &mut Books) {
         let ids = self.waiters.range(first..).map(|(&id, _)| id);
         let ids: Vec<_> = ids.take_while(|&id| id <= last).collect();
@@ -132,7 +134,7 @@ impl Crowd {
     }
 
     /// Gives the waiters whatever they can have now, and asks for a look when a lease runs out.
-    #[inline(never)]
+    #[cold]
     pub fn settle(&mut self, turn: &mut Turn<'_>, books: &mut Books) {
         self.catch_up(turn, books);
         self.leave_queue(books);

@@ -70,6 +70,7 @@ pub fn decide<R>(
 }
 
 /// The replies go out after the running command has ended, and so after its writes.
+#[cold]
 fn deliver<'v>(ctx: &Ctx, place: PlaceRef<'_>, brought: &[u8], found: &dyn Fn() -> &'v [u8]) {
     let answers = std::mem::take(&mut LEASES.get(ctx).books.answers);
     let (mut brought_copy, mut found_copy) = (None::<Rc<[u8]>>, None::<Rc<[u8]>>);

@@ -90,13 +90,13 @@ impl Leases {
         outcome
     }
 
-    #[inline(never)]
+    #[cold]
     fn take_crowd(&mut self, key: KeyHash, place: PlaceRef<'_>) -> Option<Box<Crowd>> {
         let ((_, crowd), _) = self.crowds.find_entry(key.0, is_at(place)).ok()?.remove();
         Some(crowd)
     }
 
-    #[inline(never)]
+    #[cold]
     fn keep_crowd(&mut self, key: KeyHash, crowd: Box<Crowd>) {
         if !crowd.waiters.is_empty() {
             (self.crowds).insert_unique(key.0, (key, crowd), |(key, _)| key.0);
@@ -246,82 +246,88 @@ impl Leases {
         ending: Ending,
         backoff: Millis,
     ) -> bool {
-        self.with_crowd((turn.key, turn.place), turn.now, |mut crowd, books| {
-            let cover = crowd.as_mut().and_then(|crowd| {
-                crowd.catch_up(turn, books);
-                crowd.cover(token.generation)
-            });
-            let (stands, live) = (
-                turn.state.loads_of(token).is_some(),
-                turn.state.is_live(token),
-            );
-            let lowest = match stands {
-                true => turn.state.version(),
-                false => cover.and_then(|cover| cover.version),
-            };
-            let (effect, verdict) = match ending {
-                Ending::Loaded {
-                    version: version @ Some(_),
-                    ..
-                } if version < lowest => (Ending::Failed { backoff }, Verdict::Nothing),
-                Ending::Loaded { .. } => (ending, Verdict::Answered),
-                Ending::Failed { .. } => (ending, Verdict::Failed),
-                Ending::Cancelled => (ending, Verdict::Nothing),
-            };
-            let was_out = books.end_lease(token, verdict, turn);
-            let cancelled = matches!(ending, Ending::Cancelled);
-            books.cancelled += u64::from(if live { cancelled } else { was_out });
-            books.failed += u64::from(verdict == Verdict::Failed && (live || was_out));
-            let unavailable = Answer::Found(Status::Unavailable);
-            let accepted = match effect {
-                Ending::Loaded {
-                    null,
-                    ttl,
-                    version,
-                    room,
-                } => {
-                    let may_store = turn.state.may_store(token, turn.now);
-                    let (held, answer) = loaded(turn, token, null, ttl);
-                    if let (Some(crowd), Some(cover)) = (&mut crowd, cover)
-                        && (may_store || !stands)
-                    {
-                        crowd.answer(0, cover.last, answer, books);
+        self.with_crowd(
+            (turn.key, turn.place),
+            turn.now,
+            #[inline(always)]
+            |mut crowd, books| {
+                let cover = crowd.as_mut().and_then(|crowd| {
+                    crowd.catch_up(turn, books);
+                    crowd.cover(token.generation)
+                });
+                let (stands, live) = (
+                    turn.state.loads_of(token).is_some(),
+                    turn.state.is_live(token),
+                );
+                let lowest = match stands {
+                    true => turn.state.version(),
+                    false => cover.and_then(|cover| cover.version),
+                };
+                let (effect, verdict) = match ending {
+                    Ending::Loaded {
+                        version: version @ Some(_),
+                        ..
+                    } if version < lowest => (Ending::Failed { backoff }, Verdict::Nothing),
+                    Ending::Loaded { .. } => (ending, Verdict::Answered),
+                    Ending::Failed { .. } => (ending, Verdict::Failed),
+                    Ending::Cancelled => (ending, Verdict::Nothing),
+                };
+                let was_out = books.end_lease(token, verdict, turn);
+                let cancelled = matches!(ending, Ending::Cancelled);
+                books.cancelled += u64::from(if live { cancelled } else { was_out });
+                books.failed += u64::from(verdict == Verdict::Failed && (live || was_out));
+                let unavailable = Answer::Found(Status::Unavailable);
+                let accepted = match effect {
+                    Ending::Loaded {
+                        null,
+                        ttl,
+                        version,
+                        room,
+                    } => {
+                        let may_store = turn.state.may_store(token, turn.now);
+                        let (held, answer) = loaded(turn, token, null, ttl);
+                        if let (Some(crowd), Some(cover)) = (&mut crowd, cover)
+                            && (may_store || !stands)
+                        {
+                            crowd.answer(0, cover.last, answer, books);
+                        }
+                        may_store && store(turn, live, held, version, room)
                     }
-                    may_store && store(turn, live, held, version, room)
-                }
-                // A live lease's failure reaches every waiter.
-                Ending::Failed { backoff } if live => {
-                    turn.change().marks.backoff_until = (backoff > 0).then_some(turn.now + backoff);
-                    if let Some(crowd) = &mut crowd {
-                        crowd.answer(0, WaiterId::MAX, unavailable, books);
+                    // A live lease's failure reaches every waiter.
+                    Ending::Failed { backoff } if live => {
+                        turn.change().marks.backoff_until =
+                            (backoff > 0).then_some(turn.now + backoff);
+                        if let Some(crowd) = &mut crowd {
+                            crowd.answer(0, WaiterId::MAX, unavailable, books);
+                        }
+                        verdict == Verdict::Failed
                     }
-                    verdict == Verdict::Failed
-                }
-                // A cancelled one's reaches those that no other covers.
-                Ending::Failed { .. } => {
-                    if let (Some(crowd), Some(cover)) = (&mut crowd, cover)
-                        && was_out
-                        && turn.state.held == Held::Nothing
-                    {
-                        let first = crowd.first_uncovered(turn, books);
-                        crowd.answer(first, cover.last, unavailable, books);
+                    // A cancelled one's reaches those that no other covers.
+                    Ending::Failed { .. } => {
+                        if let (Some(crowd), Some(cover)) = (&mut crowd, cover)
+                            && was_out
+                            && turn.state.held == Held::Nothing
+                        {
+                            let first = crowd.first_uncovered(turn, books);
+                            crowd.answer(first, cover.last, unavailable, books);
+                        }
+                        false
                     }
-                    false
+                    Ending::Cancelled => live,
+                };
+                let ends_here = turn.state.is_live(token);
+                if ends_here {
+                    turn.change().end_live_lease();
                 }
-                Ending::Cancelled => live,
-            };
-            let ends_here = turn.state.is_live(token);
-            if ends_here {
-                turn.change().end_live_lease();
-            }
-            if let Some(crowd) = crowd {
-                if ends_here && turn.state.loads_of(token).is_none() {
-                    crowd.forget_cover(token.generation);
+                if let Some(crowd) = crowd {
+                    if ends_here && turn.state.loads_of(token).is_none() {
+                        crowd.forget_cover(token.generation);
+                    }
+                    crowd.settle(turn, books);
                 }
-                crowd.settle(turn, books);
-            }
-            accepted
-        })
+                accepted
+            },
+        )
     }
 }
 

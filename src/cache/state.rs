@@ -178,6 +178,7 @@ impl State {
     }
 
     /// Applies all that has fallen due. Every other method expects this to have been done.
+    #[inline(always)]
     pub fn advance(&mut self, now: Millis) {
         if self.expires_at() <= now {
             *self = Self::default();

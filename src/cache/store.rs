@@ -150,7 +150,7 @@ pub fn delete(ctx: &Ctx, mut key: KeyMut<'_>) {
 }
 
 /// Makes the key an entry, on the primary and on its replicas alike.
-#[inline]
+#[inline(always)]
 pub fn put(
     key: &mut KeyMut<'_>,
     state: &State,

@@ -25,7 +25,7 @@ pub fn encode_into(record: &impl Serialize, out: &mut impl std::io::Write) {
 }
 
 /// Writes the record at the start of a buffer that is known to be large enough, and gives its length.
-#[inline]
+#[inline(always)]
 pub fn encode_in(record: &impl Serialize, buffer: &mut [u8]) -> usize {
     bincode::serde::encode_into_slice(record, buffer, bincode::config::standard())
         .expect("the buffer has room")

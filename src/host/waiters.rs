@@ -71,6 +71,7 @@ type Delivery = Option<Box<dyn FnOnce(&Ctx, bool)>>;
 
 /// Blocks the running command's client for `wait` at most. The handler then returns without a reply.
 /// It must have seen [`Ctx::may_block`] hold.
+#[cold]
 pub fn block(
     ctx: &Ctx,
     args: &Args<'_>,
