@@ -183,33 +183,47 @@ impl KeyMut<'_> {
     /// Replaces whatever stands at the key.
     #[inline]
     pub fn set_string(&mut self, value: Str<'_>, expires_at: Millis) {
-        /// Up to here a copy costs less than the server's removing and adding the key.
-        const COPIED: usize = 4096;
         let bytes = value.bytes();
-        // SAFETY: the key is open for writing. Writing access unshares the string, so it does not
-        // overlap `bytes`. Of a string that it stores, the server takes a reference of its own.
-        unsafe {
-            // A string that shrinks keeps its allocation, so it may shrink only a little.
-            let spare = (self.kind == raw::REDISMODULE_KEYTYPE_STRING && bytes.len() <= COPIED)
-                .then(|| api!(RedisModule_ValueLength(self.raw)).checked_sub(bytes.len()));
-            if let Some(spare) = spare.flatten().filter(|&spare| spare <= bytes.len() / 16) {
-                if spare > 0 {
-                    assert_eq!(api!(RedisModule_StringTruncate(self.raw, bytes.len())), OK);
-                }
-                let start = api!(RedisModule_StringDMA(
-                    self.raw,
-                    &mut 0,
-                    raw::REDISMODULE_WRITE as c_int
-                ));
-                start
-                    .cast::<u8>()
-                    .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            } else {
-                self.replace(|key| api!(RedisModule_StringSet(key, value.raw())));
-                self.0.kind = raw::REDISMODULE_KEYTYPE_STRING;
-            }
+        if let Some(room) = self.string_resized(bytes.len()) {
+            room.copy_from_slice(bytes);
+        } else {
+            // SAFETY: the key is open for writing, and the server takes a reference of its own.
+            self.replace(|key| unsafe { api!(RedisModule_StringSet(key, value.raw())) });
+            self.0.kind = raw::REDISMODULE_KEYTYPE_STRING;
         }
         self.expire_at(Some(expires_at));
+    }
+
+    /// Gives the key's string this length, if writing over it costs less than the server's removing
+    /// and adding the key.
+    #[inline]
+    fn string_resized(&mut self, len: usize) -> Option<&mut [u8]> {
+        /// The longest for which that holds, if it can stay in its allocation.
+        const COPIED: usize = 4096;
+        /// The longest if it may have to move.
+        const REFITTED: usize = 1024;
+        if self.kind != raw::REDISMODULE_KEYTYPE_STRING || len > COPIED {
+            return None;
+        }
+        // SAFETY: the key is open for writing and holds a string, and `&mut self` ends all borrows
+        // of it. Writing access unshares it, so nothing else has these bytes.
+        unsafe {
+            let resize = |len| assert_eq!(api!(RedisModule_StringTruncate(self.raw, len)), OK);
+            match api!(RedisModule_ValueLength(self.raw)) {
+                old if old == len => {}
+                old if (len..=len + len / 16).contains(&old) => resize(len),
+                old if old.max(len) > REFITTED => return None,
+                // The server doubles a string that outgrows its allocation, and refits one only if
+                // it is cut to less than half of it. A step too far and one back leave it tight.
+                old => {
+                    resize(if old < len { len + 1 } else { 2 * len + 1 });
+                    resize(len);
+                }
+            }
+            let mode = raw::REDISMODULE_WRITE as c_int;
+            let start = api!(RedisModule_StringDMA(self.raw, &mut 0, mode));
+            Some(std::slice::from_raw_parts_mut(start.cast(), len))
+        }
     }
 
     /// Replaces whatever stands at the key, and its TTL.

@@ -1,5 +1,7 @@
 """CACHE.SET and CACHE.EXPIRE, on strings, entries and other types."""
 
+import random
+
 import pytest
 
 from tests.cache.helpers import ABSENT, BUSY, ENTRY, Cache, hit
@@ -22,10 +24,11 @@ def test_set_replaces_whatever_stood_there(cache, before):
         assert 90 < cache("TTL k") <= 100
 
 
-def test_a_value_of_the_same_length_changes_nothing_that_shared_the_old_one():
+def test_an_overwrite_changes_nothing_that_shared_the_old_value():
     def workload(server):
         cache = Cache(server)
-        for old, new in [(b"5", b"6"), (b"a" * 20, b"b" * 20), (b"a" * 4000, b"b" * 4000)]:
+        for lengths in [(1, 1), (1, 3), (20, 20), (100, 200), (200, 120), (4000, 4000)]:
+            old, new = b"5" * lengths[0], b"6" * lengths[1]
             for write in [("SET k", old), ("CACHE.SET k", old, "EX 600")]:
                 replies = cache.atomically(
                     "DEL k",
@@ -115,7 +118,8 @@ def test_expire_makes_no_value_of_a_load_or_a_null(cache):
 def test_overwriting_with_any_length_gives_the_new_value_and_spares_copies(server):
     old = b"12345"
     server.call("SET", "k", old)
-    for turn, length in enumerate([5, 5, 100, 100, 97, 104, 64, 63, 0, 0, 4096, 4000, 5000, 5000]):
+    lengths = [5, 5, 100, 100, 97, 104, 64, 63, 0, 0, 1, 1024, 600, 1025, 4096, 4000, 5000, 5000, 9]
+    for turn, length in enumerate(lengths):
         value = bytes([turn]) * length
         server.call("COPY", "k", "copy", "REPLACE")
         server.call("CACHE.SET", "k", value, "EX", 60)
@@ -124,3 +128,16 @@ def test_overwriting_with_any_length_gives_the_new_value_and_spares_copies(serve
     server.call("DEL", "k", "copy")
     # Redis 8 counts strings by size, and must have seen each change.
     assert not server.info("keysizes")
+
+
+def test_an_overwritten_value_takes_about_the_memory_of_a_new_one(server):
+    draw = random.Random(1)
+    for _ in range(300):
+        key = f"k{draw.getrandbits(32):08x}"
+        old, new = (b"v" * draw.randrange(1300) for _ in range(2))
+        server.call("CACHE.SET", key, old, "EX", 60)
+        server.call("CACHE.SET", key, new, "EX", 60)
+        used = server.call("MEMORY", "USAGE", key)
+        server.call("SET", key, new, "EX", 60)
+        # The allocator's sizes lie up to a quarter apart.
+        assert used <= 1.25 * server.call("MEMORY", "USAGE", key) + 16, (len(old), len(new))
