@@ -4,7 +4,9 @@ use std::ffi::{c_char, c_int, c_void};
 
 use redis_module::raw;
 
-use super::{ClientId, Ctx, Error, Global, OK, Result, Str, family, multiplex, waiters};
+use super::{
+    ClientId, Ctx, Error, Global, OK, Result, Str, family, multiplex, timer, waiters,
+};
 
 /// A handler may change module state and set timers, but must not touch keys.
 #[derive(Clone, Copy)]
@@ -26,6 +28,7 @@ pub enum Event<'a> {
 
 fn publish(ctx: &Ctx, event: Event<'_>) {
     match event {
+        Event::Promoted => timer::resume(ctx),
         Event::Demoted => waiters::end_all(ctx),
         Event::Disconnected(client) => multiplex::forget(ctx, client),
         _ => {}

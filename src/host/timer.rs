@@ -12,7 +12,7 @@ use redis_module::raw;
 use super::panic::contain;
 use super::{Ctx, Global, Millis};
 
-/// How soon a closed gate is tried again.
+/// How soon a primary tries a closed gate again. A replica waits for its promotion.
 const RETRY: Millis = 10;
 /// No task starts later than this in a turn.
 pub(super) const TURN_MICROS: usize = 400;
@@ -88,6 +88,11 @@ impl Alarm {
     }
 }
 
+/// Has the next turn look at the tasks that are waiting.
+pub(super) fn resume(ctx: &Ctx) {
+    TIMERS.get(ctx).arm(ctx, ctx.now());
+}
+
 /// Counts work that a task leaves to the server against the running turn, if there is one.
 pub(super) fn charge(ctx: &Ctx, micros: usize) {
     TIMERS.get(ctx).charged += micros as i64;
@@ -151,7 +156,8 @@ fn run_turn(ctx: &Ctx) {
     timers.in_turn = false;
     let head = |tasks: &BTreeMap<TimerId, Task>| tasks.keys().next().map(|id| id.due());
     let not_before = if gate_open { 0 } else { ctx.now() + RETRY };
-    let gated = head(&timers.gated).map(|due| due.max(not_before));
+    let gated = head(&timers.gated).filter(|_| gate_open || ctx.is_primary());
+    let gated = gated.map(|due| due.max(not_before));
     match gated.into_iter().chain(head(&timers.ungated)).min() {
         // A timer set from a timer waits a millisecond at least. The event loop comes back at once.
         // SAFETY: the callback takes no data.
@@ -168,7 +174,7 @@ fn run_turn(ctx: &Ctx) {
 
 unsafe extern "C" fn on_backlog(_: *mut c_void) {
     // SAFETY: the event loop runs under the server's lock.
-    unsafe { Ctx::enter_detached(|ctx| TIMERS.get(ctx).arm(ctx, ctx.now())) };
+    unsafe { Ctx::enter_detached(resume) };
 }
 
 unsafe extern "C" fn on_timer(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
