@@ -46,7 +46,7 @@ fn look<'k>(ctx: &Ctx, key: &'k Key<'_>) -> Result<Cached<'k>> {
 pub static GETORLOAD: Command = Command {
     name: c"cache.getorload",
     summary: c"Reads a key; on a miss, one caller gets a lease to load it while the others wait.",
-    complexity: c"O(1) for a hit, O(log N) for a miss with N keys being loaded",
+    complexity: c"O(1), and O(log N) for a miss that waits or names an origin, among N that do",
     flags: c"write fast blocking",
     acl: c"write string fast blocking",
     keys: Keys::OneAndOptional(Access::ReadWrite, c"FILTER"),
