@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 
+use super::again;
 use super::entry::Entry;
 use super::state::State;
 use crate::host::call::Word;
@@ -86,7 +87,8 @@ impl Stored for Entry {
         Some(Self::of(&state, self.value()))
     }
 
-    fn arriving(&mut self, _: &Ctx, place: PlaceRef<'_>) {
+    fn arriving(&mut self, ctx: &Ctx, place: PlaceRef<'_>) {
+        again::watch(ctx, &self.state(), || place);
         self.set_name(place.name);
     }
 }

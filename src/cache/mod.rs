@@ -3,6 +3,7 @@
 //! `state`, `token`, `turn`, `origin`, `out`, `books`, `crowd` and `leases` decide, without a server.
 //! `driver` and `store` carry their decisions out, and `commands` parse and reply.
 
+mod again;
 mod books;
 mod commands;
 mod crowd;

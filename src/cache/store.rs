@@ -2,12 +2,12 @@
 
 use std::ffi::CStr;
 
+use super::again;
 use super::entry::Entry;
 use super::format::{APPLY, with_change};
-use super::settings::MAX_LEASES;
 use super::state::{Held, NEVER, State};
 use crate::host::key::{Class, Found};
-use crate::host::{Ctx, Global, Key, KeyMut, Millis, OwnedStr, PlaceRef, Str, timer};
+use crate::host::{Ctx, Global, Key, KeyMut, Millis, OwnedStr, PlaceRef, Str};
 
 pub type Events = &'static [(Class, &'static CStr)];
 
@@ -95,11 +95,8 @@ pub fn write(
             ctx.replicate(c"SET", &[name, value, pxat.as_str(), deadline.as_str()]);
         }
         _ => {
-            if let Some(due) = state.dropped_unannounced_at() {
-                announce_drop(ctx, key.name(), due);
-            }
             let change = with_change(state, true, |change| OwnedStr::new(ctx, change));
-            put(&mut key, state, value, Some(expires_at));
+            put(ctx, &mut key, state, value, Some(expires_at));
             match value {
                 Some(value) => ctx.replicate(APPLY, &[name, change.as_str(), value]),
                 None => ctx.replicate(APPLY, &[name, change.as_str()]),
@@ -107,38 +104,6 @@ pub fn write(
         }
     }
     key.commit(events);
-}
-
-/// Rewrites the entry once AGAIN has dropped its value, so that client tracking hears of it. Reads do
-/// not depend on this, so past the limit on leases it is left out.
-#[cold]
-fn announce_drop(ctx: &Ctx, name: Str<'_>, due: Millis) {
-    static PENDING: Global<i64> = Global::new(|| 0);
-    if *PENDING.get(ctx) >= MAX_LEASES.get() {
-        return;
-    }
-    *PENDING.get(ctx) += 1;
-    let place = PlaceRef::new(ctx, name).to_place();
-    let rewrite = move |ctx: &Ctx| {
-        let name = place.visit(ctx);
-        if !ctx.serves(name.as_str()) {
-            return;
-        }
-        let key = ctx.write(name.as_str());
-        if let Found::Own(entry) = key.find::<Entry>()
-            && entry.state().marks.again.contains(&due)
-        {
-            let state = read(ctx, &key);
-            write(ctx, key, &state, None, INVALIDATED);
-        }
-    };
-    // On a node that has become a replica, a gated task would try the gate for ever.
-    timer::at_ungated(ctx, due, move |ctx| {
-        *PENDING.get(ctx) -= 1;
-        if ctx.is_primary() {
-            timer::at(ctx, 0, rewrite);
-        }
-    });
 }
 
 pub fn delete(ctx: &Ctx, mut key: KeyMut<'_>) {
@@ -152,11 +117,13 @@ pub fn delete(ctx: &Ctx, mut key: KeyMut<'_>) {
 /// Makes the key an entry, on the primary and on its replicas alike.
 #[inline(always)]
 pub fn put(
+    ctx: &Ctx,
     key: &mut KeyMut<'_>,
     state: &State,
     value: Option<Str<'_>>,
     expires_at: Option<Millis>,
 ) {
+    again::watch(ctx, state, || PlaceRef::new(ctx, key.name()));
     let (name, value) = (key.name().bytes(), value.map(Str::bytes));
     if let Some(entry) = key.value_mut::<Entry>() {
         let mut successor = entry.set(state, value);

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use redis_module::raw;
 
 use super::{
-    ClientId, Ctx, Error, Global, OK, Result, Str, family, multiplex, timer, waiters,
+    ClientId, Ctx, Error, Global, OK, Result, Str, family, multiplex, swaps, timer, waiters,
 };
 
 /// A handler may change module state and set timers, but must not touch keys.
@@ -29,6 +29,7 @@ pub enum Event<'a> {
 fn publish(ctx: &Ctx, event: Event<'_>) {
     match event {
         Event::Promoted => timer::resume(ctx),
+        Event::Swapped(one, other) => swaps::note(ctx, one, other),
         Event::Demoted => waiters::end_all(ctx),
         Event::Disconnected(client) => multiplex::forget(ctx, client),
         _ => {}

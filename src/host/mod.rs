@@ -35,6 +35,7 @@ mod place;
 mod reply;
 pub mod slot;
 mod string;
+mod swaps;
 pub mod syntax;
 pub mod tailed;
 pub mod timer;
@@ -49,6 +50,7 @@ pub use key::{Key, KeyMut};
 pub use keyword::Keyword;
 pub use place::{Place, PlaceRef};
 pub use string::{OwnedStr, Str};
+pub use swaps::Followed;
 
 /// A duration, or a time since the Unix epoch, in milliseconds.
 pub type Millis = i64;

@@ -12,8 +12,7 @@ use super::line::Forfeit;
 use super::owner::Owner;
 use super::queues;
 use super::state::Hold;
-use super::swaps::Followed;
-use crate::host::{ClientId, Ctx, Global, PlaceRef, timer};
+use crate::host::{ClientId, Ctx, Followed, Global, PlaceRef, timer};
 
 /// How many holds of a closed connection are given up in one step.
 const BATCH: usize = 128;

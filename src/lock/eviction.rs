@@ -16,12 +16,11 @@ use hashbrown::HashMap;
 
 use super::format::{self, Change};
 use super::state::Lock;
-use super::swaps::Followed;
 use super::transaction::transact;
 use super::value::{self, Standing};
 use super::{FENCES, queues, stats};
 use crate::host::key::Class;
-use crate::host::{Ctx, Global, Millis, OwnedStr, Place, PlaceRef, Str, events, timer};
+use crate::host::{Ctx, Followed, Global, Millis, OwnedStr, Place, PlaceRef, Str, events, timer};
 
 /// An `allkeys-*` policy can take the same locks again and again. This bounds the work.
 const WRITES_PER_MS: usize = 50;

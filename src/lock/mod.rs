@@ -15,7 +15,6 @@ mod owner;
 mod queues;
 pub mod state;
 mod stats;
-mod swaps;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -54,7 +53,6 @@ fn event(ctx: &Ctx, event: Event<'_>) {
                 _ if db == other => one,
                 _ => db,
             };
-            swaps::note(ctx, one, other);
             eviction::renumber(ctx, swap);
             queues::renumber(ctx, swap);
             queues::wake_all(ctx, Some(one));

@@ -15,12 +15,11 @@ use super::line::{Forfeit, Step};
 use super::owner::Owner;
 use super::queues::{self, Queue};
 use super::state::{Grant, Lock, Mode, Moment, Refusal, Request};
-use super::swaps::Followed;
 use super::value::{self, Standing};
 use super::{FENCES, MAX_HOLDERS, connections, eviction, stats};
 use crate::host::key::Class;
 use crate::host::waiters::{self, WaiterId};
-use crate::host::{Ctx, Error, KeyMut, Millis, PlaceRef, Result, Str};
+use crate::host::{Ctx, Error, Followed, KeyMut, Millis, PlaceRef, Result, Str};
 
 type Events = SmallVec<[(Class, &'static CStr); 4]>;
 

@@ -89,17 +89,46 @@ def test_an_entry_made_by_a_timer_reaches_everyone(cache):
     assert noticed(cache, lambda: granted(waiter)) == EVERYONE
 
 
-@pytest.mark.parametrize("version", ["", "VERSION 1"])
-def test_tracking_hears_of_a_value_that_again_drops(cache, version):
-    cache("CACHE.INVALIDATE k AGAIN 400", version)
+def store_until_again(cache, version="VERSION 1"):
+    cache("CACHE.INVALIDATE k AGAIN 1500", version)
     cache.load("k", "old")
 
+
+def assert_drop_is_tracked(cache):
     def until_dropped():
-        cache.let_pass(400)
+        assert cache("GET k") == b"old"
+        cache.let_pass(1500)
         cache("EXISTS k")
         cache.answered([])
 
     assert "tracking" in noticed(cache, until_dropped, "GET k")
+
+
+@pytest.mark.parametrize("version", ["", "VERSION 1"])
+def test_tracking_hears_of_a_value_that_again_drops(cache, version):
+    store_until_again(cache, version)
+    assert_drop_is_tracked(cache)
+
+
+def test_tracking_hears_of_again_after_a_promotion(cache, server, replica):
+    store_until_again(cache)
+    replica.catch_up(server)
+    replica.call("REPLICAOF", "NO", "ONE")
+    assert_drop_is_tracked(Cache(replica))
+
+
+def test_tracking_hears_of_again_after_a_restore(cache, start_server):
+    target = Cache(start_server())
+    store_until_again(cache)
+    target("RESTORE k", cache("PTTL k"), cache("DUMP k"))
+    assert_drop_is_tracked(target)
+
+
+def test_tracking_hears_of_again_after_swapdb(cache):
+    cache("SELECT 1")
+    store_until_again(cache)
+    cache.pipeline(["SWAPDB 0 1", "SELECT 0"])
+    assert_drop_is_tracked(cache)
 
 
 def test_move_and_copy_leave_the_client_in_its_database(server):

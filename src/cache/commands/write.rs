@@ -158,7 +158,7 @@ fn apply(ctx: &Ctx, mut args: Args<'_>) -> Result {
     } else {
         store::ENTRY_CHANGED
     };
-    store::put(&mut key, &state, value, expires_at);
+    store::put(ctx, &mut key, &state, value, expires_at);
     ctx.replicate_verbatim();
     key.commit(events);
     ctx.reply_ok();

@@ -1,8 +1,8 @@
-//! Lets work that is put off find its lock again, whichever databases SWAPDB has swapped meanwhile.
+//! Lets work that is put off find its key again, whichever databases SWAPDB has swapped meanwhile.
 
 use ahash::AHashMap;
 
-use crate::host::{Ctx, Global, Place, PlaceRef};
+use super::{Ctx, Global, Place, PlaceRef};
 
 /// A set of keys is known by the database in which it began. Those never swapped are not listed.
 #[derive(Default)]
@@ -17,7 +17,7 @@ fn look_up(map: &AHashMap<i32, i32>, db: i32) -> i32 {
     map.get(&db).copied().unwrap_or(db)
 }
 
-pub fn note(ctx: &Ctx, one: i32, other: i32) {
+pub(super) fn note(ctx: &Ctx, one: i32, other: i32) {
     let swaps = &mut *SWAPS.get(ctx);
     let moves = [(one, other), (other, one)].map(|(from, to)| (look_up(&swaps.began_in, from), to));
     for (began_in, db) in moves {
