@@ -28,8 +28,10 @@ def write(bench: Bench) -> None:
     """A jittered write, over a value and to a new key."""
     forms = Forms(bench, bench.server(), key_names(5000))
     fresh = [Contender(c.name, c.server, forms.deleted(), *c.steps) for c in forms.writes()]
+    uneven = replace(forms, value=b"v" * 70, paddings=(b"v" * 60, b""))
     for label, contenders in (
         ("Jittered write, over a value of another length", forms.resizing(Forms.writes)),
+        ("Jittered write, of 70 and 130 bytes in turn", uneven.resizing(Forms.writes)),
         ("Jittered write, over a value of the same length", forms.writes()),
         ("Jittered write, to a new key", fresh),
     ):

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum { READ = 1, WRITE = 2, GENERIC_EVENT = 1 << 2, STRING_EVENT = 1 << 3, MODULE_EVENT = 1 << 13 };
-enum { NO_IMPLICIT_SIGNAL = 1 << 1, MODULE_VALUE = 6 };
+enum { NO_IMPLICIT_SIGNAL = 1 << 1, STRING_VALUE = 1, MODULE_VALUE = 6 };
 typedef int Handler(void *ctx, void **argv, int argc);
 
 static void (*SetModuleAttribs)(void *, const char *, int, int);
@@ -28,6 +28,7 @@ static void (*CloseKey)(void *);
 static int (*DeleteKey)(void *);
 static char *(*StringDMA)(void *, size_t *, int);
 static int (*StringSet)(void *, void *);
+static int (*StringTruncate)(void *, size_t);
 static int (*ModuleTypeSetValue)(void *, void *, void *);
 static int (*SetAbsExpire)(void *, long long);
 static int (*Replicate)(void *, const char *, const char *, ...);
@@ -71,7 +72,14 @@ static long long take(void *ctx, void *name, const char *replicated_as) {
 static void store(void *ctx, void *name, void *value) {
     void *key = OpenKey(ctx, name, WRITE);
     long long deadline = Milliseconds() + 300000;
-    StringSet(key, value);
+    if (KeyType(key) == STRING_VALUE) {
+        size_t length;
+        const char *bytes = StringPtrLen(value, &length);
+        StringTruncate(key, length);
+        memcpy(StringDMA(key, &length, WRITE), bytes, length);
+    } else {
+        StringSet(key, value);
+    }
     SetAbsExpire(key, deadline);
     Replicate(ctx, "SET", "sssl", name, value, pxat, deadline);
     commit(ctx, key, name, STRING_EVENT, "set");
@@ -152,6 +160,7 @@ int RedisModule_OnLoad(void *ctx, void **argv, int argc) {
     GET(SignalModifiedKey), GET(NotifyKeyspaceEvent), GET(ReplyWithArray), GET(ReplyWithLongLong);
     GET(ReplyWithSimpleString), GET(ReplyWithStringBuffer), GET(ReplyWithNull);
     GET(StringPtrLen), GET(KeyType), GET(ModuleTypeGetValue), GET(ModuleTypeReplaceValue);
+    GET(StringTruncate);
 
     SetModuleAttribs(ctx, "floor", 1, 1);
     SetModuleOptions(ctx, NO_IMPLICIT_SIGNAL);
