@@ -20,9 +20,11 @@ MARKER = "<!-- `scripts/bench --publish` writes the rest of this page. -->"
 def describe(server: Server) -> Run:
     """An empty run that names the server and this machine."""
     name = f"{'Valkey' if server.is_valkey else 'Redis'} {'.'.join(map(str, server.version))}"
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = r"cpu family\s*: (\d+)\nmodel\s*: (\d+)\nmodel name\s*: (.*)"
+    model = re.search(cpu, Path("/proc/cpuinfo").read_text())
     gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    processor = model[1] if model else platform.machine()
+    # A virtual machine gives processors of many generations one name.
+    processor = model.expand(r"\3 (family \1, model \2)") if model else platform.machine()
     return Run(name, f"{os.cpu_count()} cores of {processor}, {gib:.0f} GiB, {platform.system()}")
 
 
